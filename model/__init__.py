@@ -1,0 +1,1 @@
+"""The forecasting model and everything that training and serving share."""

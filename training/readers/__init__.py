@@ -1,0 +1,1 @@
+"""Files that users bring, each turned into the event table."""

@@ -1,0 +1,1 @@
+"""Simulated cohorts, whose outcomes under plans that were never given are known."""

@@ -1,0 +1,1 @@
+"""Other methods, run on the same event tables as itocast."""

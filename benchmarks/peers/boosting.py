@@ -1,0 +1,55 @@
+"""LightGBM regression, with its size and its number of trees chosen on validation rows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import lightgbm
+import numpy as np
+from jaxtyping import Float
+
+
+class Rows(NamedTuple):
+    features: Float[np.ndarray, "rows features"]
+    targets: Float[np.ndarray, " rows"]
+    weights: Float[np.ndarray, " rows"] | None = None
+
+
+def fit(
+    train: Rows,
+    validation: Rows,
+    *,
+    leaves: Sequence[int] = (15, 63),
+    learning_rate: float = 0.05,
+    feature_fraction: float = 0.7,
+    num_threads: int = 1,
+) -> lightgbm.Booster:
+    """Fit a model for each tree size, stop each early, and keep the best on validation."""
+    settings = {
+        "objective": "l2",
+        "learning_rate": learning_rate,
+        "feature_fraction": feature_fraction,
+        # One patient fills many rows, so a leaf needs many rows to span several patients.
+        "min_data_in_leaf": 200,
+        # Random thresholds smooth the steps that trees make of nearly linear relations.
+        "extra_trees": True,
+        "max_bin": 63,
+        "force_col_wise": True,
+        "deterministic": True,
+        "num_threads": num_threads,
+        "verbosity": -1,
+    }
+    fitted = lightgbm.Dataset(train.features, train.targets, weight=train.weights)
+    held_out = fitted.create_valid(
+        validation.features, validation.targets, weight=validation.weights
+    )
+    candidates = [
+        lightgbm.train(
+            settings | {"num_leaves": size},
+            fitted,
+            num_boost_round=3000,
+            valid_sets=[held_out],
+            callbacks=[lightgbm.early_stopping(50, verbose=False)],
+        )
+        for size in leaves
+    ]
+    return min(candidates, key=lambda booster: booster.best_score["valid_0"]["l2"])

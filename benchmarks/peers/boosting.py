@@ -1,4 +1,4 @@
-"""LightGBM regression, with its size and its number of trees chosen on validation rows."""
+"""LightGBM regression, with its settings and its number of trees chosen on validation rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,20 +18,22 @@ def fit(
     train: Rows,
     validation: Rows,
     *,
-    leaves: Sequence[int] = (15, 63),
+    leaves: Sequence[int] = (31,),
     learning_rate: float = 0.05,
     feature_fraction: float = 0.7,
     num_threads: int = 1,
 ) -> lightgbm.Booster:
-    """Fit a model for each tree size, stop each early, and keep the best on validation."""
+    """Try each tree size, stop each fit early, and keep the best on validation.
+
+    Each size is also tried with random thresholds, which smooth the steps that trees make of
+    nearly linear relations. That helps some outcomes and harms others.
+    """
     settings = {
         "objective": "l2",
         "learning_rate": learning_rate,
         "feature_fraction": feature_fraction,
         # One patient fills many rows, so a leaf needs many rows to span several patients.
         "min_data_in_leaf": 200,
-        # Random thresholds smooth the steps that trees make of nearly linear relations.
-        "extra_trees": True,
         "max_bin": 63,
         "force_col_wise": True,
         "deterministic": True,
@@ -44,12 +46,13 @@ def fit(
     )
     candidates = [
         lightgbm.train(
-            settings | {"num_leaves": size},
+            settings | {"num_leaves": size, "extra_trees": random_thresholds},
             fitted,
             num_boost_round=3000,
             valid_sets=[held_out],
             callbacks=[lightgbm.early_stopping(50, verbose=False)],
         )
         for size in leaves
+        for random_thresholds in (False, True)
     ]
     return min(candidates, key=lambda booster: booster.best_score["valid_0"]["l2"])

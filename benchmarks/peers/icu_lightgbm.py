@@ -79,11 +79,11 @@ def _forecast_variable(
         for rows in (train, validation, test)
     )
 
-    def regress(target: pl.Expr, name: str, leaves: tuple[int, ...]) -> list[pl.DataFrame]:
+    def regress(target: pl.Expr, name: str) -> list[pl.DataFrame]:
         booster = boosting.fit(
             _pooled(train, target, features),
             _pooled(validation, target, features),
-            leaves=leaves,
+            leaves=(15,),
             feature_fraction=0.3,
             num_threads=num_threads,
         )
@@ -95,9 +95,9 @@ def _forecast_variable(
         ]
 
     departure = pl.col("value") - pl.col("level")
-    train, validation, test = regress(departure, "departure", leaves=(10, 31))
+    train, validation, test = regress(departure, "departure")
     residual = departure - pl.col("departure")
-    train, validation, test = regress(residual.abs(), "error", leaves=(10,))
+    train, validation, test = regress(residual.abs(), "error")
 
     scale = pl.col("error").clip(lower_bound=0.2 * train["error"].mean())
     shape = np.quantile(validation.select(residual / scale).to_numpy(), levels)

@@ -1,0 +1,56 @@
+"""`itocast serve` and `itocast forecast`. Each imports its work only when it runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+commands = typer.Typer()
+
+
+@commands.command()
+def serve(
+    models: Annotated[
+        Path | None, Option(help="A folder of checkpoint folders. By default, the bundled models.")
+    ] = None,
+    host: Annotated[str | None, Option(help="By default, 127.0.0.1.")] = None,
+    port: Annotated[int | None, Option(help="By default, 8000.")] = None,
+) -> None:
+    """Serve forecasts over HTTP."""
+    import uvicorn
+
+    from app.server import create_app
+    from app.settings import Settings
+
+    given = {"models": models, "host": host, "port": port}
+    settings = Settings(**{name: value for name, value in given.items() if value is not None})
+    uvicorn.run(create_app(settings), host=settings.host, port=settings.port)
+
+
+@commands.command()
+def forecast(
+    model: Annotated[str, Argument(help="A checkpoint folder, or a bundled model's name.")],
+    request: Annotated[
+        typer.FileBinaryRead, Argument(help="A JSON request, or -. With `plans`, a comparison.")
+    ],
+    plot: Annotated[
+        Path | None, Option(dir_okay=False, help="Also write a chart, as one HTML file.")
+    ] = None,
+) -> None:
+    """Answer one request as the server would, and print the reply."""
+    import torch
+
+    from app.answering.reply import answer, to_json
+    from app.plot import write_plot
+    from app.schemas.faults import parse_either
+    from model.checkpoint import load, locate
+
+    torch.set_num_threads(1)
+    checkpoint, parsed = load(locate(model)), parse_either(request.read())
+    reply = answer(checkpoint, parsed)
+    if plot:
+        write_plot(plot, checkpoint, parsed)
+    for warning in reply["warnings"]:
+        typer.echo(f"warning: {warning['message']}", err=True)
+    typer.echo(to_json(reply))

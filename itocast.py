@@ -1,0 +1,32 @@
+"""The `itocast` command."""
+
+import sys
+
+import typer
+
+from app import commands as serving
+from model.errors import ItocastError
+from training.commands import fitting, importing, simulating
+
+cli = typer.Typer(
+    help="Forecast a patient's course and compare treatment plans. "
+    "Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+cli.add_typer(serving.commands)
+cli.add_typer(importing.commands, name="import")
+cli.add_typer(fitting.commands)
+cli.add_typer(simulating.commands, name="simulate")
+
+
+def main() -> None:
+    try:
+        cli()
+    except (ItocastError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""Charts, drawn in the browser by `charts.js` so that every page can share them."""
+
+import html
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+import orjson
+
+
+def embed(value: Any) -> str:
+    """JSON that is safe inside a script element, whatever text it holds."""
+    return orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY).decode().replace("<", "\\u003c")
+
+
+def scripts() -> str:
+    """Plotly and the chart code, for a page that loads nothing."""
+    sources = files("plotly") / "package_data/plotly.min.js", files(__name__) / "charts.js"
+    return "".join(f"<script>{each.read_text(encoding='utf-8')}</script>" for each in sources)
+
+
+def chart_page(title: str, view: dict[str, Any]) -> str:
+    """One offline HTML file with a forecast's chart. `charts.js` describes `view`."""
+    template = Template((files(__name__) / "chart.html").read_text(encoding="utf-8"))
+    return template.substitute(title=html.escape(title), scripts=scripts(), view=embed(view))

@@ -1,0 +1,144 @@
+"""A checkpoint is a folder of `weights.safetensors` and `manifest.json`, each checked by a hash."""
+
+import hashlib
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from pydantic import ValidationError
+
+from model.ensemble import Ensemble
+from model.errors import CheckpointError
+from model.manifest import FORMAT, Manifest
+from model.scaling import Scaler
+
+WEIGHTS, MANIFEST = "weights.safetensors", "manifest.json"
+BUNDLED = Path(__file__).with_name("bundled")
+_COMMITTED = ".next"
+"""Two files cannot be replaced at once. A new pair counts from when this folder appears whole."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    manifest: Manifest
+    ensemble: Ensemble
+    digest: str
+    """SHA-256 of the manifest, which holds that of the weights: the model's version."""
+
+
+def write_durably(path: Path, content: bytes) -> None:
+    """After a crash, the file is either as it was or whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def _digest(document: dict[str, Any]) -> str:
+    # Keys stay in order: the order of the spec's variables is the order of the weights' rows.
+    content = {key: value for key, value in document.items() if key != "digest"}
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _roll_forward(folder: Path) -> None:
+    committed = folder / _COMMITTED
+    if committed.exists():
+        for name in (WEIGHTS, MANIFEST):
+            if (committed / name).exists():
+                (committed / name).replace(folder / name)
+        committed.rmdir()
+
+
+def save(folder: Path, manifest: Manifest, ensemble: Ensemble) -> str:
+    """Write a checkpoint, replacing any in the folder as one act. Returns its digest."""
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in ensemble.state_dict().items()}
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise CheckpointError(f"The weights are not finite, so {folder} was left as it was.")
+    weights = safetensors.torch.save(tensors)
+    document = manifest.model_dump(mode="json")
+    document["members"] = [f"members.{index}" for index in range(len(ensemble.members))]
+    document["weights_sha256"] = hashlib.sha256(weights).hexdigest()
+    digest = document["digest"] = _digest(document)
+
+    _roll_forward(folder)
+    staged = folder / ".staged"
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir(parents=True)
+    write_durably(staged / WEIGHTS, weights)
+    write_durably(staged / MANIFEST, (json.dumps(document, indent=1) + "\n").encode())
+    staged.rename(folder / _COMMITTED)
+    _roll_forward(folder)
+    return digest
+
+
+def is_checkpoint(folder: Path) -> bool:
+    return any((folder / name).exists() for name in (MANIFEST, WEIGHTS, _COMMITTED))
+
+
+def read_files(folder: Path) -> tuple[bytes, bytes]:
+    """The manifest and the weights."""
+
+    def read(name: str) -> bytes:
+        committed = folder / _COMMITTED / name
+        try:
+            return (committed if committed.exists() else folder / name).read_bytes()
+        except OSError as error:
+            raise CheckpointError(f"{folder / name} cannot be read: {error.strerror}.") from None
+
+    return read(MANIFEST), read(WEIGHTS)
+
+
+def from_files(manifest: bytes, weights: bytes, source: Path) -> Checkpoint:
+    """Check and build a model from its files' contents. `source` names it in errors."""
+    mend = "Copy the checkpoint again, or train it again."
+    try:
+        document = json.loads(manifest)
+        newer = document["format"] > FORMAT
+    except (ValueError, KeyError, TypeError):
+        raise CheckpointError(f"{source / MANIFEST} is truncated or damaged. {mend}") from None
+    if newer:
+        raise CheckpointError(
+            f"{source / MANIFEST} is in checkpoint format {document['format']}, newer than the "
+            f"format {FORMAT} that this itocast reads. Upgrade itocast."
+        )
+    digest = _digest(document)
+    if document.pop("digest", None) != digest:
+        raise CheckpointError(f"{source / MANIFEST} was altered after it was written. {mend}")
+    if document.pop("weights_sha256") != hashlib.sha256(weights).hexdigest():
+        raise CheckpointError(
+            f"{source / WEIGHTS} is truncated or altered: its SHA-256 is not the manifest's. {mend}"
+        )
+    members = len(document.pop("members"))
+    try:
+        parsed = Manifest.model_validate(document)
+    except ValidationError:
+        raise CheckpointError(
+            f"{source / MANIFEST} uses settings that this itocast lacks. Upgrade itocast."
+        ) from None
+    with torch.random.fork_rng(devices=[]):
+        ensemble = Ensemble.untrained(Scaler(parsed.spec, parsed.scales), members)
+    ensemble.load_state_dict(safetensors.torch.load(weights))
+    return Checkpoint(parsed, ensemble.requires_grad_(False), digest)
+
+
+def load(folder: Path) -> Checkpoint:
+    return from_files(*read_files(folder), folder)
+
+
+def locate(model: str) -> Path:
+    """The folder that a command's MODEL argument means: itself, or else a bundled name."""
+    bundled = {folder.name: folder for folder in sorted(BUNDLED.glob("*"))}
+    if is_checkpoint(Path(model)):
+        return Path(model)
+    if model in bundled:
+        return bundled[model]
+    raise CheckpointError(
+        f'"{model}" is neither a checkpoint folder nor a bundled model ({", ".join(bundled)}).'
+    )

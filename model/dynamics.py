@@ -1,0 +1,70 @@
+"""What the rest of the model asks of whatever moves the state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+
+from model.encoder import Encoding
+
+State = Float[Tensor, "windows paths state"]
+Steer = Callable[[int, State], Float[Tensor, "windows paths noise"]]
+"""A posterior's push on the Brownian motion, per unit time, given the step and the state."""
+
+
+class Dynamics(nn.Module, ABC):
+    """Advances a state that callers only pass back, regress on, or hand to the decoder."""
+
+    size: int
+    """Of the state, and of the noise that drives it."""
+
+    @abstractmethod
+    def start(self, encoding: Encoding, noise: Float[Tensor, "#windows paths noise"]) -> State:
+        """States at the origin, from standard normal noise."""
+
+    @abstractmethod
+    def control(
+        self,
+        context: Float[Tensor, "windows context"],
+        exposure: Float[Tensor, "windows steps channels"],
+    ) -> Float[Tensor, "windows steps 1 control"]:
+        """All that a step needs which is the same for every path, for many steps at once."""
+
+    @abstractmethod
+    def step(
+        self,
+        state: Float[Tensor, "*rows paths state"],
+        control: Float[Tensor, "*rows 1 control"],
+        dt: Float[Tensor, "*#rows 1 1"],
+        increment: Float[Tensor, "*#rows paths noise"],
+    ) -> Float[Tensor, "*rows paths state"]:
+        """Advance each row by its own `dt`. The caller owns the noise, so plans can share it."""
+
+    def solve(
+        self,
+        state: State,
+        control: Float[Tensor, "windows steps 1 control"],
+        dt: Float[Tensor, "#windows steps 1 1"],
+        increments: Float[Tensor, "#windows steps paths noise"],
+        steer: Steer | None = None,
+    ) -> tuple[Float[Tensor, "windows steps+1 paths state"], Tensor, Tensor]:
+        """States at every knot, the increments that drove them, and each path's KL to the prior.
+
+        A posterior with drift `f + g u` is the prior driven by `dW + u dt`, and by Girsanov's
+        theorem its KL is the integral of |u|^2 / 2.
+        """
+        states, driven = [state], []
+        divergence = state.new_zeros(state.shape[:-1])
+        steps = zip(control.unbind(1), dt.unbind(1), increments.unbind(1), strict=True)
+        for index, (bias, length, increment) in enumerate(steps):
+            if steer is not None:
+                push = steer(index, state)
+                shift = push * length
+                divergence = divergence + (push * shift).sum(-1) / 2
+                increment = increment + shift
+                driven.append(increment)
+            state = self.step(state, bias, length, increment)
+            states.append(state)
+        return torch.stack(states, 1), torch.stack(driven, 1) if driven else increments, divergence

@@ -1,0 +1,89 @@
+"""What every emission family supplies."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from model.scaling import Scale
+from model.spec import Variable
+from model.timeline import Observed
+
+Parameters = Float[Tensor, "*rows paths width"]
+PerPath = Float[Tensor, "*rows paths"]
+PerRow = Float[Tensor, "*rows 1"]
+
+
+@dataclass(frozen=True)
+class Update:
+    """One reading as the filter takes it: a Gaussian pseudo-observation of one signal.
+
+    The signal's law across the paths is taken as normal. `mean` and `variance` are its moments
+    once the reading is known, under the family's exact likelihood.
+    """
+
+    signal: PerPath
+    log_evidence: PerRow
+    mean: PerRow
+    variance: PerRow
+
+
+class Emission(ABC):
+    """Has no weights, so the paths of an ensemble's members can be summarised together.
+
+    Readings come as `Observed` of shape (*rows, 1). Only `quantile` and `underlying` are in the
+    outcome's own unit.
+    """
+
+    width: int
+    """How many parameters it takes. The first is the location that a drug can shift."""
+    varying: int
+    """How many of them, from the first, depend on the patient."""
+
+    def __init__(self, variable: Variable, scale: Scale) -> None:
+        self.centre, self.spread = scale.centre, scale.spread
+        self.range = variable.range or (-math.inf, math.inf)
+
+    @abstractmethod
+    def log_prob(self, parameters: Parameters, observed: Observed) -> PerPath:
+        """The log density of an exact reading, or the log probability of a censored one."""
+
+    @abstractmethod
+    def cdf(self, parameters: Parameters, value: Tensor) -> PerPath:
+        """The chance of a reading at or below `value`."""
+
+    @abstractmethod
+    def update(self, parameters: Parameters, observed: Observed) -> Update: ...
+
+    @abstractmethod
+    def score(self, parameters: Parameters, observed: Observed, uniform: PerPath) -> PerRow:
+        """An unbiased proper score of the paths' mixture; lower is better."""
+
+    @abstractmethod
+    def quantile(self, parameters: Parameters, uniform: Tensor) -> Tensor:
+        """Readings at the given levels of each path's distribution."""
+
+    @abstractmethod
+    def underlying(self, parameters: Parameters) -> PerPath:
+        """The quantity that is measured, without the noise of measuring it."""
+
+
+def moments(signal: PerPath) -> tuple[PerRow, PerRow]:
+    mean = signal.mean(-1, keepdim=True)
+    return mean, (signal - mean).square().sum(-1, keepdim=True) / (signal.shape[-1] - 1) + 1e-8
+
+
+def outside(draws: PerPath, observed: Observed) -> PerPath:
+    """How far each draw lies beyond the reading's interval, with its sign."""
+    return draws - torch.minimum(torch.maximum(draws, observed.low), observed.high)
+
+
+def fair_crps(errors: PerPath) -> PerRow:
+    """The CRPS of the law that the errors were drawn from, with no bias from their number."""
+    count = errors.shape[-1]
+    weights = 2 * torch.arange(count, device=errors.device) - count + 1
+    spread = (errors.sort(-1).values * weights).sum(-1, keepdim=True) / (count * (count - 1))
+    return errors.abs().mean(-1, keepdim=True) - spread

@@ -1,0 +1,154 @@
+"""Families with a location and a scale: Gaussian, lognormal and Student's t."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from model.emissions.base import Emission, Update, fair_crps, moments, outside
+from model.timeline import Observed
+
+LOG_ROOT_TAU = math.log(math.tau) / 2
+
+
+def _lower_tail(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """An interval mirrored, if need be, to where a symmetric law's CDF is small and exact."""
+    mirrored = low + high > 0
+    return torch.where(mirrored, -high, low), torch.where(mirrored, -low, high), mirrored
+
+
+def _truncated_normal(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The log mass of a standard normal between two bounds, and its mean and variance there."""
+    low, high, mirrored = _lower_tail(low.double(), high.double())
+    high = high.clamp(-30, 30)
+    low = torch.minimum(low.clamp(min=-35), high - 1e-4)
+    log_low, log_high = torch.special.log_ndtr(low), torch.special.log_ndtr(high)
+    log_mass = log_high + torch.log(-torch.expm1(log_low - log_high))
+    at_low, at_high = (torch.exp(-(x**2) / 2 - LOG_ROOT_TAU - log_mass) for x in (low, high))
+    mean = at_low - at_high
+    variance = (1 + low * at_low - high * at_high - mean**2).clamp(0, 1)
+    return log_mass.float(), torch.where(mirrored, -mean, mean).float(), variance.float()
+
+
+def observe_normal(
+    mean: Tensor, variance: Tensor, noise: Tensor, observed: Observed
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Kalman's update by a reading with this noise variance, which may be only an interval."""
+    total = variance + noise
+    deviation = total.sqrt()
+    shift = (observed.low - mean) / deviation
+    log_evidence = -(shift**2) / 2 - deviation.log() - LOG_ROOT_TAU
+    kept = noise
+    censored = observed.low != observed.high
+    if censored.any():
+        log_mass, middle, left = _truncated_normal(shift, (observed.high - mean) / deviation)
+        log_evidence = torch.where(censored, log_mass, log_evidence)
+        shift = torch.where(censored, middle, shift)
+        kept = noise + variance * left * censored
+    return log_evidence, mean + variance / deviation * shift, variance * kept / total
+
+
+class Gaussian(Emission):
+    width = varying = 2
+
+    def split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
+        return parameters[..., 0], softplus(parameters[..., 1] - 1) + 2e-3
+
+    def standard_log_density(self, x: Tensor) -> Tensor:
+        return -(x**2) / 2 - LOG_ROOT_TAU
+
+    def standard_cdf(self, x: Tensor) -> Tensor:
+        return torch.erfc(-x / math.sqrt(2)) / 2
+
+    def standard_log_mass(self, low: Tensor, high: Tensor) -> Tensor:
+        return _truncated_normal(low, high)[0]
+
+    def standard_quantile(self, uniform: Tensor) -> Tensor:
+        return torch.erfinv(2 * uniform - 1) * math.sqrt(2)
+
+    def natural(self, standard: Tensor) -> Tensor:
+        return (standard * self.spread).add_(self.centre).clamp_(*self.range)
+
+    def log_prob(self, parameters: Tensor, observed: Observed) -> Tensor:
+        location, scale = self.split(parameters)
+        low = (observed.low - location) / scale
+        log_prob = self.standard_log_density(low) - scale.log()
+        censored = observed.low != observed.high
+        if censored.any():
+            log_mass = self.standard_log_mass(low, (observed.high - location) / scale)
+            return torch.where(censored, log_mass, log_prob)
+        return log_prob
+
+    def cdf(self, parameters: Tensor, value: Tensor) -> Tensor:
+        location, scale = self.split(parameters)
+        return self.standard_cdf((value - location) / scale)
+
+    def update(self, parameters: Tensor, observed: Observed) -> Update:
+        location, scale = self.split(parameters)
+        noise = scale.square().mean(-1, keepdim=True)
+        return Update(location, *self.observe(*moments(location), noise, observed))
+
+    def observe(
+        self, mean: Tensor, variance: Tensor, noise: Tensor, observed: Observed
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return observe_normal(mean, variance, noise, observed)
+
+    def score(self, parameters: Tensor, observed: Observed, uniform: Tensor) -> Tensor:
+        location, scale = self.split(parameters)
+        return fair_crps(outside(location + scale * self.standard_quantile(uniform), observed))
+
+    def quantile(self, parameters: Tensor, uniform: Tensor) -> Tensor:
+        location, scale = self.split(parameters)
+        return self.natural(torch.addcmul(location, scale, self.standard_quantile(uniform)))
+
+    def underlying(self, parameters: Tensor) -> Tensor:
+        return self.natural(parameters[..., 0])
+
+
+class LogNormal(Gaussian):
+    def natural(self, standard: Tensor) -> Tensor:
+        return (standard * self.spread).add_(self.centre).clamp_(max=40).exp_().clamp_(*self.range)
+
+
+_PRECISIONS = torch.logspace(-4, 0.8, 14)
+_LOG_SHARES = (2 * _PRECISIONS.log() - 2 * _PRECISIONS).log_softmax(0)
+"""A Gamma(2, 2) precision on a log grid: with it, a normal becomes Student's t."""
+
+
+class StudentT(Gaussian):
+    """Four degrees of freedom, for which the CDF and its inverse have closed forms."""
+
+    def standard_log_density(self, x: Tensor) -> Tensor:
+        return math.log(3 / 8) - 2.5 * torch.log1p(x**2 / 4)
+
+    def standard_cdf(self, x: Tensor) -> Tensor:
+        root = torch.sqrt(4 + x**2)
+        near = 4 / (root * (root + x.abs()))  # 1 - |x| / root, without the cancellation
+        tail = near**2 * (3 - near) / 4
+        return torch.where(x < 0, tail, 1 - tail)
+
+    def standard_log_mass(self, low: Tensor, high: Tensor) -> Tensor:
+        low, high, _ = _lower_tail(low, high)
+        return (self.standard_cdf(high) - self.standard_cdf(low)).clamp(min=1e-30).log()
+
+    def standard_quantile(self, uniform: Tensor) -> Tensor:
+        sine = 2 * torch.sin(torch.asin(2 * uniform - 1) / 3)
+        return 2 * sine / torch.sqrt(1 - sine**2)
+
+    def observe(
+        self, mean: Tensor, variance: Tensor, noise: Tensor, observed: Observed
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        noises = noise / _PRECISIONS.to(noise.device)
+        log_evidence, means, variances = observe_normal(mean, variance, noises, observed)
+        return mix(log_evidence + _LOG_SHARES.to(noise.device), means, variances)
+
+
+def mix(
+    log_weights: Tensor, means: Tensor, variances: Tensor | float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The log of the total weight, and the mean and variance, of a mixture on the last axis."""
+    log_total = log_weights.logsumexp(-1, keepdim=True)
+    shares = (log_weights - log_total).exp()
+    mean = (shares * means).sum(-1, keepdim=True)
+    return log_total, mean, (shares * (variances + (means - mean) ** 2)).sum(-1, keepdim=True)

@@ -1,0 +1,115 @@
+"""Simulating one patient under one or more plans, on shared noise."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.conditioning import condition
+from model.emissions.levels import Ordinal
+from model.ensemble import Ensemble
+from model.noise import Noise, quasi_random
+from model.paths import OutcomePaths
+from model.reconstruction import reconstruct
+from model.record import Doses, Floats, Window
+from model.rollout import Course, grid, roll
+from model.timeline import relative
+
+PATHS = 512
+"""The default number. It is a power of two, as the Sobol net needs."""
+_TOGETHER = 2048
+"""Paths solved at once, across plans: enough to share the overhead, few enough to stay in cache."""
+
+
+@lru_cache(maxsize=8)
+def _usual_noise(seed: int, steps: int, size: int) -> tuple[Noise, Tensor]:
+    return quasi_random(seed, steps=steps, paths=PATHS, size=size)
+
+
+@torch.inference_mode()
+def forecast(
+    ensemble: Ensemble,
+    window: Window,
+    times: Floats,
+    *,
+    plans: Sequence[Doses] | None = None,
+    seed: int = 0,
+    paths: int = PATHS,
+) -> list[dict[str, OutcomePaths]]:
+    """Each outcome's paths under each plan, at times up to a horizon after the origin.
+
+    A plan is the whole course of doses, those before the origin included. By default there is one:
+    the record's own.
+    """
+    spec, size = ensemble.spec, ensemble.noise_size
+    noise, shift = (
+        _usual_noise(seed, spec.steps, size)
+        if paths == PATHS
+        else quasi_random(seed, steps=spec.steps, paths=paths, size=size)
+    )
+    knots, at = grid(spec.steps), relative(spec, times, window.origin)
+    past, ahead = at < 0, at[at >= 0]
+    absorbs = any(outcome.absorbing for outcome in spec.outcomes.values())
+    wanted = np.concatenate([ahead, knots if absorbs else knots[: len(ahead) == 0]])
+    reach = max(int(knots.searchsorted(wanted.max())), 1) + 1
+    windows = [
+        Window(replace(window.record, doses=doses), window.origin)
+        for doses in plans or [window.record.doses]
+    ]
+    generator = torch.Generator().manual_seed(seed + 1)
+    shares = [(network, noise.paths(which)) for network, which in ensemble.share(paths)]
+    starts = [condition(network, [window], own.start, generator) for network, own in shares]
+
+    def futures() -> Iterator[Tensor]:
+        together = max(_TOGETHER * len(shares) // paths, 1)
+        for first in range(0, len(windows), together):
+            group, parts = windows[first : first + together], []
+            for (network, own), (context, state) in zip(shares, starts, strict=True):
+                course = Course.of(network, group, knots[:reach], wanted)
+                many = context.expand(len(group), -1), state.expand(len(group), -1, -1)
+                parts.append(roll(network, *many, course, own).parameters)
+            yield from torch.cat(parts, dim=2)
+
+    before = None
+    if past.any():
+        parts = [
+            reconstruct(network, window, times[past], own.start.shape[1], generator)
+            for network, own in shares
+        ]
+        before = torch.cat(parts, dim=1)
+    order = np.argsort(np.argsort(~past, kind="stable"))
+    widths = [emission.width for emission in ensemble.emissions]
+    results = []
+    for future in futures():
+        asked = future[: len(ahead)]
+        if before is not None:
+            asked = torch.cat([before, asked])[order]
+        outcomes = {}
+        for index, (name, own) in enumerate(
+            zip(spec.outcomes, asked.split(widths, -1), strict=False)
+        ):
+            emission, survival = ensemble.emissions[index], None
+            if isinstance(emission, Ordinal) and emission.absorbing is not None:
+                hazard = emission.hazard(future[len(ahead) :].split(widths, -1)[index])
+                survival = _survival(hazard, knots, at)
+                survival[times >= _absorbed_at(window, index, emission.absorbing)] = 0
+            outcomes[name] = OutcomePaths(emission, own, shift, survival, seed + index)
+        results.append(outcomes)
+    return results
+
+
+def _survival(hazard: Tensor, knots: Floats, at: Floats) -> Tensor:
+    """Each path's chance of not being absorbed, with each knot's hazard held for its step."""
+    spent = (at[:, None] - knots[:-1]).clip(0, np.diff(knots))
+    return torch.exp(-torch.as_tensor(spent, dtype=hazard.dtype) @ hazard[:-1])
+
+
+def _absorbed_at(window: Window, variable: int, level: int) -> float:
+    readings = window.record.readings
+    entered = (readings.variable == variable) & (readings.low == level)
+    return float(
+        readings.time[entered & (readings.available_at <= window.origin)].min(initial=np.inf)
+    )

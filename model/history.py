@@ -1,0 +1,109 @@
+"""What the encoder may see of a window: only what had been reported by its origin."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from model.record import Floats, Ints, Window
+from model.scaling import Scaler
+from model.timeline import TICK, Pooled, as_tensor, changes, relative
+
+TIME_SCALES = np.array([1e-7, 1 / 24, 1 / 6, 1 / 2, 4])
+"""Of the moving averages, in horizons. The first gives the last value."""
+SUMMARY = len(TIME_SCALES) + 5
+"""Features for each channel."""
+MOMENT = 4
+"""Features for each outcome channel at each recent moment."""
+RECENT = 48
+"""How many of the latest moments of measurement are read one by one."""
+
+
+@dataclass(frozen=True)
+class History:
+    summary: Float[Tensor, "windows channels SUMMARY"]
+    static: Float[Tensor, "windows covariates+1"]
+    times: Floats
+    """The recent moments, then the origin. Spare places, at the front, repeat the first."""
+    moments: Float[Tensor, "windows moments outcome_channels MOMENT"]
+    """Whether it was read, the value held, its change, and the time that change took."""
+
+
+def known(scaler: Scaler, windows: Sequence[Window]) -> Pooled:
+    spec = scaler.spec
+    pooled = Pooled.of(spec, windows, -spec.history / spec.horizon - 2 * TICK, 0.0)
+    origin = np.array([window.origin for window in windows])[pooled.window]
+    return pooled[relative(spec, pooled.readings.available_at, origin) <= 0]
+
+
+def read_history(
+    scaler: Scaler, windows: Sequence[Window], pooled: Pooled, device: torch.device
+) -> History:
+    spec = scaler.spec
+    channel, value = scaler.features(pooled.readings)
+    covariates = scaler.covariates(np.stack([window.record.covariates for window in windows]))
+    elapsed = np.array([window.origin if spec.time_zero else 0.0 for window in windows])
+    # Saturating, so that a late origin looks like the latest ones that training saw.
+    static = np.column_stack([covariates, -np.expm1(-2 * elapsed.clip(min=0) / spec.horizon)])
+    summary = _summarise(pooled, channel, value, scaler.channels)
+    outcome = channel < scaler.outcome_channels
+    times, moments = _recent(
+        pooled[outcome], channel[outcome], value[outcome], scaler.outcome_channels
+    )
+    return History(
+        as_tensor(summary, device), as_tensor(static, device), times, as_tensor(moments, device)
+    )
+
+
+def _summarise(pooled: Pooled, channel: Ints, value: Floats, channels: int) -> Floats:
+    """Moving averages, spread, recency and frequency; all zero for a channel never read."""
+    cells = pooled.windows * channels
+    cell = pooled.window * channels + channel
+    latest = np.full(cells, -np.inf)
+    np.maximum.at(latest, cell, pooled.time)
+    weights = np.exp(((pooled.time - latest[cell]) / TIME_SCALES[:, None]).clip(min=-40))
+    totals = [np.bincount(cell, weight, cells).clip(min=1) for weight in weights]
+    means = [
+        np.bincount(cell, weight * value, cells) / total
+        for weight, total in zip(weights, totals, strict=True)
+    ]
+    squares = np.bincount(cell, weights[-2] * (value - means[-2][cell]) ** 2, cells)
+    features = [
+        *means,
+        np.sqrt(squares / totals[-2]),
+        np.exp(latest * 12),
+        np.exp(latest),
+        np.log(totals[2]) / 2,
+        np.log(totals[-1]) / 4,
+    ]
+    return np.stack(features, axis=-1).reshape(pooled.windows, channels, SUMMARY)
+
+
+def _recent(pooled: Pooled, channel: Ints, value: Floats, channels: int) -> tuple[Floats, Floats]:
+    starts = changes(pooled.window, pooled.time)
+    counts = np.bincount(pooled.window[starts], minlength=pooled.windows)
+    back = np.cumsum(counts)[pooled.window] - np.cumsum(starts)
+    places = int(np.clip(counts.max(), 1, RECENT))
+    kept = back < places
+    window, place = pooled.window[kept], places - 1 - back[kept]
+
+    times = np.zeros((pooled.windows, places + 1))
+    times[window, place] = pooled.time[kept]
+    times = np.minimum.accumulate(times[:, ::-1], axis=1)[:, ::-1].copy()
+    shape = (pooled.windows, places, channels)
+    cell = np.ravel_multi_index((window, place, channel[kept]), shape)
+    count = np.bincount(cell, minlength=np.prod(shape)).reshape(shape)
+    mean = np.bincount(cell, value[kept], np.prod(shape)).reshape(shape) / count.clip(min=1)
+
+    read = count > 0
+    last = np.maximum.accumulate(np.where(read, np.arange(places)[:, None], -1), axis=1)
+    before = np.concatenate([np.full_like(last[:, :1], -1), last[:, :-1]], axis=1)
+    rows, columns = np.arange(pooled.windows)[:, None, None], np.arange(channels)
+    held = np.where(last >= 0, mean[rows, last, columns], 0.0)
+    moved = read & (before >= 0)
+    change = np.where(moved, mean - mean[rows, before, columns], 0.0)
+    took = np.where(moved, times[:, :-1, None] - times[rows, before], 0.0)
+    return times, np.stack([read, held, change, np.tanh(4 * took)], axis=-1)

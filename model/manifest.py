@@ -1,0 +1,98 @@
+"""What a checkpoint says about its model. Nothing in it is one patient's value or identifier."""
+
+from typing import Literal
+
+from model.scaling import Scale
+from model.spec import Section, Spec
+
+FORMAT = 1
+
+
+class Score(Section):
+    """One outcome's forecasts over a span of lead times. What does not apply is None."""
+
+    outcome: str
+    after: float
+    until: float
+    readings: int
+    rmse: float | None
+    crps: float | None
+    accuracy: float | None
+    coverage_50: float | None
+    coverage_90: float | None
+    last_value_rmse: float | None
+    last_value_crps: float | None
+
+
+class Evaluation(Section):
+    method: Literal["rollout", "next reading"]
+    patients: int
+    forecasts: int
+    overall: list[Score]
+    by_horizon: list[Score]
+    attrition: list[tuple[float, float]]
+    """Lead times, each with the share of records that had ended by then."""
+
+
+class DoseLimits(Section):
+    """The most that training commonly saw within one solver step, and within one horizon."""
+
+    step: float
+    horizon: float
+
+
+class Dosing(Section):
+    """How one treatment was given in training."""
+
+    patients: int
+    typical_amount: float
+    typical_duration: float
+    limits: DoseLimits
+    limits_per_kilogram: DoseLimits | None
+    unexplained_share: float
+    """Of the variance in dosing, what the history at the time does not predict."""
+    unexplained_doses: float
+    """That variation, counted in typical doses."""
+    established: bool
+    verdict: str
+
+
+class Response(Section):
+    """An outcome's mean change after one more typical dose, across held-out patients."""
+
+    treatment: str
+    outcome: str
+    times: list[float]
+    mean: list[float]
+    share_raised: float
+    share_lowered: float
+    declared: Literal["raises", "lowers"] | None
+
+
+class Seen(Section):
+    """Rounded quantiles of the training data."""
+
+    ranges: dict[str, tuple[float, float]]
+    latest_origin: float | None
+    stale_after: dict[str, float]
+    """For each outcome, an age that its latest reading seldom reached."""
+
+
+class Fit(Section):
+    seed: int
+    training_patients: int
+    validation_patients: int
+    steps: list[int]
+    """For each member, the step whose weights were kept."""
+
+
+class Manifest(Section):
+    format: int = FORMAT
+    software: str
+    spec: Spec
+    scales: dict[str, Scale]
+    seen: Seen
+    dosing: dict[str, Dosing]
+    responses: list[Response]
+    evaluation: Evaluation
+    fit: Fit

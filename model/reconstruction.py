@@ -1,0 +1,66 @@
+"""The course before the origin, given the whole history.
+
+The past is cut into overlapping blocks one horizon long, which is as far as the SDE was trained to
+run. Each starts from the encoder and is smoothed by the ensemble filter. A time is read from the
+block in whose first half it lies, or from the last, so that later readings inform it too.
+"""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from model.conditioning import condition, modelled_readings
+from model.filter import run_filter, smooth
+from model.network import Network
+from model.record import Floats, Window
+from model.timeline import Timeline, as_tensor, relative
+
+_MOST_SLOTS = 192
+"""Denser readings are thinned evenly, since the filter takes them one at a time."""
+
+
+def reconstruct(
+    network: Network, window: Window, times: Floats, paths: int, generator: torch.Generator
+) -> Float[Tensor, "times paths parameters"]:
+    spec = network.spec
+    back = -relative(spec, times, window.origin)
+    block = np.ceil(2 * back - 2).clip(min=0)
+    parts = [
+        _block(network, window, number, times[block == number], paths, generator)
+        for number in np.unique(block).tolist()
+    ]
+    return torch.cat(parts)[np.argsort(np.argsort(block, kind="stable"))]
+
+
+def _block(
+    network: Network,
+    window: Window,
+    number: float,
+    times: Floats,
+    paths: int,
+    generator: torch.Generator,
+) -> Tensor:
+    spec, device = network.spec, network.device
+    end = window.origin - number * spec.horizon / 2
+    begin = end - spec.horizon
+    if spec.time_zero:
+        begin = max(begin, min(0.0, float(times.min())))
+    start = [Window(window.record, begin)]
+    pooled = modelled_readings(network, start, [end])
+    slot, (count,) = pooled.slots()
+    pooled = pooled[(count - 1 - slot) % (count // _MOST_SLOTS + 1) == 0]
+    until = relative(spec, np.array([end]), begin)
+    timeline = Timeline.of(network.scaler, pooled, device, step=1 / spec.steps, until=until)
+    noise = torch.randn(1, paths, network.dynamics.size, generator=generator).to(device)
+    context, state = condition(network, start, noise, generator)
+    (states,) = smooth(run_filter(network, start, context, state, timeline, generator))
+
+    at, knots = relative(spec, times, begin), np.pad(timeline.times[0], (1, 0))
+    after = knots.searchsorted(at).clip(1, len(knots) - 1)
+    share = (at - knots[after - 1]) / (knots[after] - knots[after - 1]).clip(min=1e-12)
+    weight = as_tensor(share.clip(0, 1), device)[:, None, None]
+    level = network.compartments(start, at[None]).level
+    state = torch.lerp(states[after - 1], states[after], weight)
+    parameters: Tensor = network.decoder(state, network.offsets(context, level)[0])
+    return parameters

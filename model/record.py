@@ -1,0 +1,99 @@
+"""One episode of one patient, checked and in the model's units. Its time zero is 0."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class Columns:
+    """Arrays of one length, selected and joined together."""
+
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*(np.concatenate(column) for column in columns))
+
+
+@dataclass(frozen=True)
+class Readings(Columns):
+    """Sorted by time, variable and value. The value lies in [low, high], a point if exact."""
+
+    time: Floats
+    variable: Ints
+    low: Floats
+    high: Floats
+    available_at: Floats
+    row: Ints
+    """Where each stood in its source, for messages."""
+
+    @property
+    def value(self) -> Floats:
+        """One number for each reading: a censored one's limit, or the middle of its two."""
+        low = np.where(np.isinf(self.low), self.high, self.low)
+        return (low + np.where(np.isinf(self.high), low, self.high)) / 2
+
+    def between(self, after: float, until: float) -> Self:
+        first, last = self.time.searchsorted((after, until), side="right")
+        return self[first:last]
+
+
+@dataclass(frozen=True)
+class Doses(Columns):
+    """Each amount is given evenly over its duration, or at once if that is zero."""
+
+    time: Floats
+    treatment: Ints
+    amount: Floats
+    duration: Floats
+    row: Ints
+
+    @property
+    def end(self) -> Floats:
+        return self.time + self.duration
+
+    def within(self, start: Floats | float, end: Floats | float) -> Self:
+        """The part of each infusion that lies between two times; boluses in [start, end)."""
+        first, last = np.maximum(self.time, start), np.minimum(self.end, end)
+        bolus = self.duration == 0
+        duration = np.where(bolus, 0.0, last - first)
+        share = np.divide(duration, self.duration, out=np.ones(len(self)), where=~bolus)
+        part = type(self)(first, self.treatment, self.amount * share, duration, self.row)
+        return part[np.where(bolus, (self.time >= start) & (self.time < end), duration > 0)]
+
+
+@dataclass(frozen=True)
+class Record:
+    covariates: Floats
+    """In the spec's order: a value, a level's index, or NaN."""
+    readings: Readings
+    doses: Doses
+    end: float
+    """The episode's stated end, or else its last event."""
+
+    @property
+    def first(self) -> float:
+        """The time of the first event."""
+        return float(min([*self.readings.time[:1], *self.doses.time[:1]], default=0.0))
+
+
+@dataclass(frozen=True)
+class Window:
+    """A record as seen from an origin."""
+
+    record: Record
+    origin: float

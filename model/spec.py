@@ -1,0 +1,225 @@
+"""The spec: which variables a model reads and forecasts, and how it is sized and trained."""
+
+import tomllib
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from model.errors import SpecError
+
+Family = Literal["gaussian", "student_t", "lognormal", "poisson", "ordinal", "categorical"]
+Objective = Literal["rollout", "filter", "elbo"]
+TimeUnit = Literal["s", "min", "h", "d", "wk", "mo", "a"]
+Positive = Annotated[float, Field(gt=0)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+
+SECONDS: dict[str, float] = {
+    "s": 1,
+    "min": 60,
+    "h": 3600,
+    "d": 86_400,
+    "wk": 604_800,
+    "mo": 2_629_800,
+    "a": 31_557_600,
+}
+RESERVED = ("start", "end")
+MAX_STEPS = 1000
+
+
+def fold(label: str) -> str:
+    """The form in which names and levels are compared: letter case and spacing do not count."""
+    return " ".join(label.split()).casefold()
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class Variable(Section):
+    unit: str | None = None
+    range: tuple[float, float] | None = None
+    levels: tuple[Name, ...] | None = None
+    codes: tuple[str, ...] = ()
+    description: str | None = None
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("`range` is [lowest, highest]")
+        if self.levels is not None:
+            if len({fold(level) for level in self.levels}) < max(len(self.levels), 2):
+                raise ValueError("`levels` needs two or more entries, all different")
+            if self.range or self.unit:
+                raise ValueError("a variable with `levels` has no `unit` or `range`")
+        return self
+
+
+class Outcome(Variable):
+    family: Family
+    absorbing: str | None = None
+    floor: Positive | None = None
+
+    @model_validator(mode="after")
+    def _fits_family(self) -> Self:
+        if (self.family in ("ordinal", "categorical")) != (self.levels is not None):
+            raise ValueError("ordinal and categorical outcomes, and only they, have `levels`")
+        if self.absorbing is not None:
+            levels = self.levels or ()
+            if self.family != "ordinal" or len(levels) < 3:
+                raise ValueError("`absorbing` needs an ordinal outcome of three or more levels")
+            if self.absorbing not in (levels[0], levels[-1]):
+                raise ValueError("`absorbing` is the first or the last of `levels`")
+        if self.floor is not None and self.family != "lognormal":
+            raise ValueError("only a lognormal outcome has a `floor`")
+        return self
+
+
+class Effect(Section):
+    direction: Literal["raises", "lowers"]
+    size: tuple[float, float] | None = None
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.size and not 0 <= self.size[0] < self.size[1]:
+            raise ValueError("`size` is [least, most], without a sign: `direction` gives that")
+        return self
+
+
+class Treatment(Section):
+    unit: str | None = None
+    assignment: Literal["reactive", "scheduled"] = "reactive"
+    effects: dict[str, Effect] = {}
+    max_hold: Positive | None = None
+    weight: str | None = None
+    codes: tuple[str, ...] = ()
+    description: str | None = None
+
+
+class ModelSettings(Section):
+    """What is left as None is set from the data when training starts."""
+
+    dynamics: Literal["sde"] = "sde"
+    solver: Literal["fast", "torchsde"] = "fast"
+    step: Positive | None = None
+    history: Positive | None = None
+    latent: Annotated[int, Field(ge=1, le=64)] | None = None
+    hidden: Annotated[int, Field(ge=4, le=1024)] | None = None
+    encoder: Annotated[int, Field(ge=4, le=1024)] | None = None
+    members: Annotated[int, Field(ge=1, le=16)] = 1
+
+
+class TrainingSettings(Section):
+    objective: Objective | None = None
+    steps: Annotated[int, Field(ge=1)] | None = None
+    batch: Annotated[int, Field(ge=1, le=4096)] | None = None
+    learning_rate: Positive = 4e-3
+    weight_decay: Annotated[float, Field(ge=0)] = 0.1
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    patience: Annotated[int, Field(ge=1)] = 8
+    validation: Annotated[float, Field(gt=0, lt=1)] = 0.15
+
+
+class Spec(Section):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=64)]
+    time_unit: TimeUnit
+    horizon: Positive
+    time_zero: str | None = None
+    description: str | None = None
+    credit: str | None = None
+    simulated: bool = False
+    outcomes: Annotated[dict[Name, Outcome], Field(min_length=1)]
+    inputs: dict[Name, Variable] = {}
+    treatments: dict[Name, Treatment] = {}
+    covariates: dict[Name, Variable] = {}
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        taken = set(RESERVED)
+        for name in self.names:
+            if fold(name) in taken:
+                raise ValueError(f'the name "{name}" is reserved or used twice')
+            taken.add(fold(name))
+        for name, treatment in self.treatments.items():
+            self._check_treatment(name, treatment)
+        if self.reactive and self.training.objective == "rollout":
+            raise ValueError(
+                'the "rollout" objective learns a reactive treatment\'s effect backwards. Leave '
+                '`objective` out or, if dosing never reacts, set `assignment = "scheduled"`'
+            )
+        if self.model.step and not 1 <= self.horizon / self.model.step <= MAX_STEPS:
+            raise ValueError(f"`model.step` must divide the horizon into 1 to {MAX_STEPS} steps")
+        return self
+
+    def _check_treatment(self, name: str, treatment: Treatment) -> None:
+        for outcome in treatment.effects:
+            if outcome not in self.outcomes or self.outcomes[outcome].family == "categorical":
+                raise ValueError(f'{name} has an effect on "{outcome}", not an ordered outcome')
+        if treatment.weight is not None:
+            weight = self.covariates.get(treatment.weight)
+            if weight is None or weight.levels or weight.unit not in (None, "kg"):
+                raise ValueError(f"the `weight` of {name} must name a covariate in kg")
+
+    @cached_property
+    def measured(self) -> dict[str, Variable]:
+        """Outcomes, then inputs. A reading's variable is an index into this."""
+        return {**self.outcomes, **self.inputs}
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Outcomes, inputs, treatments and covariates, in that order."""
+        return (*self.outcomes, *self.inputs, *self.treatments, *self.covariates)
+
+    @property
+    def reactive(self) -> bool:
+        return any(each.assignment == "reactive" for each in self.treatments.values())
+
+    @property
+    def objective(self) -> Objective:
+        return self.training.objective or ("filter" if self.reactive else "rollout")
+
+    @property
+    def modelled(self) -> dict[str, Variable]:
+        """What the decoder predicts. Any input may have driven reactive dosing."""
+        return self.measured if self.reactive else dict(self.outcomes)
+
+    @property
+    def steps(self) -> int:
+        """Solver steps to the horizon."""
+        return round(self.horizon / (self.model.step or self.horizon))
+
+    @property
+    def history(self) -> float:
+        """How far before the origin readings are read."""
+        return self.model.history or self.horizon
+
+    @property
+    def memory(self) -> float:
+        """How far before the origin doses still count: the slowest compartment has emptied."""
+        return self.history + 12 * self.horizon
+
+
+def parse_spec(text: str, source: str = "spec") -> Spec:
+    try:
+        return Spec.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise SpecError(f"{source} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        faults = (
+            f"{source}, {'.'.join(map(str, fault['loc'])) or 'top level'}: "
+            + fault["msg"].removeprefix("Value error, ")
+            for fault in error.errors()
+        )
+        raise SpecError("\n".join(faults)) from None
+
+
+def read_spec(path: Path) -> Spec:
+    try:
+        return parse_spec(path.read_text(encoding="utf-8-sig"), str(path))
+    except UnicodeDecodeError:
+        raise SpecError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

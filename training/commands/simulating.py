@@ -1,0 +1,63 @@
+"""`itocast simulate`: cohorts whose true response to any plan is known."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+if TYPE_CHECKING:
+    from training.simulators.simulation import Simulation
+
+commands = typer.Typer(help="Simulate a cohort with known effects.", no_args_is_help=True)
+
+Patients = Annotated[int, Option(min=1, max=1_000_000, help="How many to simulate.")]
+Out = Annotated[Path, Option(file_okay=False, help="The folder to write.")]
+Seed = Annotated[int, Option(min=0)]
+
+
+def _write(simulation: "Simulation", out: Path) -> None:
+    simulation.write(out)
+    typer.echo(f"Wrote events.csv, spec.toml, plans.csv and truth.csv to {out}")
+
+
+@commands.command()
+def titration(
+    patients: Patients,
+    out: Out,
+    seed: Seed = 0,
+    variant: Annotated[
+        str, Option(help="standard, placebo, lowering, boluses, two-drugs, off-grid or slow.")
+    ] = "standard",
+) -> None:
+    """A vasopressor that is turned up when pressure falls."""
+    from training.simulators.titration import simulate
+
+    _write(simulate(patients, seed=seed, variant=variant), out)
+
+
+@commands.command()
+def lung_cancer(
+    patients: Patients,
+    out: Out,
+    seed: Seed = 0,
+    noise: Annotated[float, Option(min=0, help="The tumour's process noise.")] = 0.1,
+    missing: Annotated[float, Option(min=0, max=1, help="The share of visits missed.")] = 0.5,
+) -> None:
+    """Tumour, immune response and health under scheduled chemotherapy and radiotherapy."""
+    from training.simulators.lung_cancer import simulate
+
+    _write(simulate(patients, seed=seed, noise=noise, missing=missing), out)
+
+
+@commands.command()
+def tumour_growth(
+    patients: Patients,
+    out: Out,
+    seed: Seed = 0,
+    gamma: Annotated[float, Option(min=0, help="How strongly dosing follows tumour size.")] = 2,
+) -> None:
+    """Daily treatment choices that react to the tumour."""
+    from training.simulators.tumour_growth import simulate
+
+    _write(simulate(patients, seed=seed, gamma=gamma), out)

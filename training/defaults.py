@@ -1,0 +1,110 @@
+"""Whatever a spec leaves open, set from the training patients."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from model.errors import TrainingError
+from model.manifest import Seen
+from model.record import Floats, Readings, Record
+from model.scaling import Scale, family, link
+from model.spec import Spec
+
+
+def rounded(value: float, digits: int = 3, direction: int = 0) -> float:
+    """To significant digits: nearest, or up for direction 1 and down for -1."""
+    if value == 0:
+        return 0.0
+    unit = 10.0 ** (math.floor(math.log10(abs(value))) - digits + 1)
+    whole = {0: round, 1: math.ceil, -1: math.floor}[direction](round(value / unit, 6))
+    return float(f"{whole * unit:.{digits}g}")
+
+
+def outcome_times(spec: Spec, record: Record) -> Floats:
+    return np.unique(record.readings.time[record.readings.variable < len(spec.outcomes)])
+
+
+def gaps(spec: Spec, records: Sequence[Record]) -> Floats:
+    """Between moments at which any outcome was read."""
+    return np.concatenate([np.diff(outcome_times(spec, record)) for record in records])
+
+
+def values_by_name(spec: Spec, records: Sequence[Record]) -> dict[str, Floats]:
+    readings = Readings.join([record.readings for record in records])
+    value, covariates = readings.value, np.stack([record.covariates for record in records])
+    found = {name: value[readings.variable == i] for i, name in enumerate(spec.measured)}
+    for name, column in zip(spec.covariates, covariates.T, strict=True):
+        found[name] = column[~np.isnan(column)]
+    return found
+
+
+def fit_scales(spec: Spec, values: dict[str, Floats]) -> dict[str, Scale]:
+    scales = {}
+    for name, variable in {**spec.measured, **spec.covariates}.items():
+        linked = link(family(variable), values[name])
+        if not len(linked):
+            if name in spec.outcomes:
+                raise TrainingError(
+                    f'No training patient has a usable reading of "{name}". Check its name, unit '
+                    "and range in the spec."
+                )
+            scales[name] = Scale()
+            continue
+        if name not in spec.outcomes:
+            low, high = np.quantile(linked, (0.05, 0.95))
+        else:
+            low, high = np.quantile(linked, (0.002, 0.998))
+        body = linked.clip(low, high) if low < high else linked
+        spread = rounded(float(body.std())) if body.std() > 1e-9 * abs(body.mean()) else 1.0
+        # The centre is kept to a tenth of the spread: all that scaling needs, and nobody's value.
+        centre = round(float(body.mean()), 1 - math.floor(math.log10(spread)))
+        scales[name] = Scale(centre=centre, spread=spread)
+    return scales
+
+
+def settle(spec: Spec, records: Sequence[Record]) -> Spec:
+    """The spec with every size and setting filled in."""
+    between = gaps(spec, records)
+    usual_gap = float(np.quantile(between, 0.4)) if len(between) else spec.horizon
+    steps = int(np.clip(round(spec.horizon / usual_gap), 12, 32))
+    length = float(np.quantile([record.end - record.first for record in records], 0.9))
+    readings = sum(int((r.readings.variable < len(spec.outcomes)).sum()) for r in records)
+    small, filtered = readings < 5000, spec.objective == "filter"
+    model = {
+        "step": spec.horizon / (spec.steps if spec.model.step else steps),
+        "history": spec.horizon * float(np.clip(math.ceil(length / spec.horizon - 1e-6), 1, 10)),
+        "latent": min(4 + 4 * len(spec.modelled), 16),
+        "hidden": 32 if small or filtered else 64,
+        "encoder": 32 if small else 128 if spec.inputs else 64,
+    }
+    training = {
+        "objective": spec.objective,
+        "steps": int(np.clip(round(5 * math.sqrt(readings), -2), 300, 2500)),
+        "batch": 32 if small or spec.objective == "elbo" else 128,
+        "dropout": 0.15 if spec.inputs and not spec.reactive else 0.0,
+    }
+    model |= spec.model.model_dump(exclude_none=True, exclude={"step"})
+    training |= spec.training.model_dump(exclude_none=True)
+    return Spec.model_validate(spec.model_dump() | {"model": model, "training": training})
+
+
+def what_was_seen(spec: Spec, records: Sequence[Record], values: dict[str, Floats]) -> Seen:
+    ranges = {}
+    for name, variable in {**spec.measured, **spec.covariates}.items():
+        if variable.levels is None and len(values[name]):
+            # At least two values stay outside, so that a bound is not a patient's own extreme.
+            tail = min(max(0.001, 2 / len(values[name])), 0.25)
+            low, high = np.quantile(values[name], (tail, 1 - tail)).tolist()
+            ranges[name] = rounded(low, 2, -1), rounded(high, 2, 1)
+    stale_after = {}
+    for index, name in enumerate(spec.outcomes):
+        waits = [np.diff(r.readings.time[r.readings.variable == index]) for r in records]
+        long_wait = np.quantile(np.concatenate([*waits, [0.0]]), 0.99)
+        stale_after[name] = rounded(max(1.5 * float(long_wait), spec.horizon / 4), 2, 1)
+    latest = float(np.quantile([record.end for record in records], 0.9))
+    return Seen(
+        ranges=ranges,
+        latest_origin=rounded(latest, 2, 1) if spec.time_zero else None,
+        stale_after=stale_after,
+    )

@@ -1,0 +1,173 @@
+"""What training minimises. Each objective is a loss per reading over a batch of windows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from model.conditioning import condition, follow_record
+from model.encoder import Dropout, Encoding
+from model.filter import balanced, run_filter
+from model.history import known
+from model.network import Network
+from model.noise import Noise, uniform
+from model.record import Window
+from model.rollout import Course, grid, roll, roll_posterior
+from model.spec import Objective
+from model.timeline import Pooled, Timeline, as_tensor
+from training.sampling import hide_covariates, hide_history
+
+_PATHS = 6
+_SLOTS = 16
+"""Moments scored in a rollout. A window with more is sampled evenly, and weighted up."""
+_ELBO_WEIGHT = 0.1
+
+
+@dataclass(frozen=True)
+class Chance:
+    """The randomness of one batch."""
+
+    numpy: np.random.Generator
+    torch: torch.Generator
+
+    @classmethod
+    def seeded(cls, *key: int) -> "Chance":
+        random = np.random.default_rng(key)
+        return cls(random, torch.Generator().manual_seed(int(random.integers(2**32))))
+
+
+@dataclass(frozen=True)
+class Loss:
+    total: Tensor
+    readings: float
+
+
+def future(network: Network, windows: Sequence[Window]) -> Pooled:
+    pooled = Pooled.of(network.spec, windows, 0.0, 1.0)
+    return pooled[pooled.readings.variable < len(network.spec.modelled)]
+
+
+def _encode(network: Network, windows: Sequence[Window], chance: Chance) -> Encoding:
+    """As training sees a history: with dropout, and with parts left out as callers will."""
+    spec = network.spec
+    dropout = Dropout(spec.training.dropout, chance.torch) if spec.training.dropout else None
+    if spec.reactive:  # Hiding what a clinician reacted to would confound the doses again.
+        return network.encode(windows, dropout=dropout)
+    windows = hide_covariates(windows, chance.numpy)
+    readings = hide_history(spec, known(network.scaler, windows), chance.numpy)
+    return network.encode(windows, readings=readings, dropout=dropout)
+
+
+def _log_likelihood(network: Network, parameters: Tensor, timeline: Timeline) -> Tensor:
+    """Summed over each window's readings and averaged over its paths."""
+    decoder, total = network.decoder, parameters.new_zeros(len(parameters))
+    for index, own in enumerate(parameters.split(decoder.widths, -1)):
+        where = timeline.present[..., index].nonzero(as_tuple=True)
+        observed = timeline.observed[*where, index, None]
+        log_prob = decoder.emissions[index].log_prob(own[where], observed)
+        total = total.index_add(0, where[0], log_prob.mean(-1))
+    return total
+
+
+class _Rollouts:
+    """A sample of each window's future readings, and the course to score them on."""
+
+    def __init__(self, network: Network, windows: Sequence[Window], chance: Chance) -> None:
+        self.network, self.chance = network, chance
+        pooled = future(network, windows)
+        slot, counts = pooled.slots()
+        share = (_SLOTS / counts.clip(min=1)).clip(max=1)
+        position = slot * share[pooled.window] + chance.numpy.random(len(windows))[pooled.window]
+        pooled = pooled[np.floor(position + share[pooled.window]) > np.floor(position)]
+        self.weight = as_tensor(1 / share, network.device)
+        self.readings = float((1 / share)[pooled.window].sum())
+        self.timeline = Timeline.of(network.scaler, pooled, network.device)
+        self.course = Course.of(network, windows, grid(network.spec.steps), self.timeline.times)
+
+    def noise(self, paths: int) -> Noise:
+        shape = (len(self.weight), self.network.spec.steps, paths, self.network.dynamics.size)
+        return Noise.plain(shape, self.chance.torch, self.network.device)
+
+    def score(self, context: Tensor, state: Tensor, noise: Noise) -> Tensor:
+        decoder = self.network.decoder
+        parameters = roll(self.network, context, state, self.course, noise).parameters
+        total = parameters.new_zeros(())
+        for index, own in enumerate(parameters.split(decoder.widths, -1)):
+            where = self.timeline.present[..., index].nonzero(as_tuple=True)
+            levels = uniform((len(where[0]), state.shape[1]), self.chance.torch).to(state.device)
+            observed = self.timeline.observed[*where, index, None]
+            score = decoder.emissions[index].score(own[where], observed, levels)
+            total = total + (score[:, 0] * self.weight[where[0]]).sum()
+        return total
+
+
+def rollout_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
+    """A proper score of the prior's paths, and the ELBO from the same conditioned state.
+
+    The score makes each time's forecast right. The ELBO ties the times of one path together.
+    """
+    rollouts, encoding = _Rollouts(network, windows, chance), _encode(network, windows, chance)
+    noise, timeline = rollouts.noise(_PATHS), rollouts.timeline
+    score = rollouts.score(encoding.context, network.dynamics.start(encoding, noise.start), noise)
+    guided = roll_posterior(network, encoding, rollouts.course, timeline, rollouts.noise(1))
+    elbo = _log_likelihood(network, guided.parameters, timeline) - guided.divergence.mean(-1)
+    return Loss(score - _ELBO_WEIGHT * (elbo * rollouts.weight).sum(), rollouts.readings)
+
+
+def _ensemble_noise(network: Network, windows: int, chance: Chance) -> Tensor:
+    size = network.dynamics.size
+    drawn = torch.randn(windows, 2 * size + 2, size, generator=chance.torch)
+    return balanced(drawn.to(network.device))
+
+
+def _filtered(
+    network: Network, windows: Sequence[Window], context: Tensor, state: Tensor, chance: Chance
+) -> Loss:
+    pooled, steps = future(network, windows), network.spec.steps
+    # Stopping after a fixed count of slots depends only on the past, so it adds no bias.
+    pooled = pooled[pooled.slots()[0] < 2 * steps]
+    timeline = Timeline.of(network.scaler, pooled, network.device, step=1 / steps)
+    filtered = run_filter(network, windows, context, state, timeline, chance.torch)
+    return Loss(-filtered.log_evidence.sum(), len(pooled.time))
+
+
+def filter_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
+    """The negative log likelihood of each reading given all before it."""
+    encoding = _encode(network, windows, chance)
+    state = network.dynamics.start(encoding, _ensemble_noise(network, len(windows), chance))
+    return _filtered(network, windows, encoding.context, state, chance)
+
+
+def elbo_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
+    """The paper's bound over whole records; of a long one, a history and a horizon's worth."""
+    spec = network.spec
+    reach = spec.history + spec.horizon
+    whole = [
+        Window(w.record, min(w.record.end, max(w.origin + spec.horizon, w.record.first + reach)))
+        for w in windows
+    ]
+    _, timeline, guided = follow_record(network, whole, reach, 2, chance.torch)
+    elbo = _log_likelihood(network, guided.parameters, timeline) - guided.divergence.mean(-1)
+    return Loss(-elbo.sum(), float(timeline.present.sum()))
+
+
+LOSSES: dict[Objective, Callable[[Network, Sequence[Window], Chance], Loss]] = {
+    "rollout": rollout_loss,
+    "filter": filter_loss,
+    "elbo": elbo_loss,
+}
+
+
+def validation_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
+    """What stopping goes by. Rollouts under reactive doses would favour the confounded model."""
+    if network.spec.reactive:
+        start = _ensemble_noise(network, len(windows), chance)
+        return _filtered(
+            network, windows, *condition(network, windows, start, chance.torch), chance
+        )
+    rollouts = _Rollouts(network, windows, chance)
+    noise = rollouts.noise(2 * _PATHS)
+    context, state = condition(network, windows, noise.start, chance.torch)
+    return Loss(rollouts.score(context, state, noise), rollouts.readings)

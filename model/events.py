@@ -1,15 +1,18 @@
 """Events as they arrive from a file or a request, and what can be wrong with one."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model.record import Flags, Floats, Ints
 from model.spec import Spec
+
+Repeats = Literal["sum", "drop"]
+"""What to do with a dose that is given twice, rather than refuse it."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,12 @@ class Labels:
     def at(self, row: int) -> str:
         return self.names[int(self.codes[row])]
 
+    def __getitem__(self, rows: Ints) -> Self:
+        if len(self.names) < 1000:
+            return type(self)(self.codes[rows], self.names)
+        present, codes = np.unique(self.codes[rows], return_inverse=True)
+        return type(self)(codes, [self.names[each] for each in present.tolist()])
+
 
 @dataclass(frozen=True)
 class Events:
@@ -39,7 +48,7 @@ class Events:
     variable: Labels
     number: Floats
     text: Labels
-    """The value where it is not a number."""
+    """The value where it is not a number. One like `<5` is both, as it may name a level."""
     unit: Labels
     duration: Floats
     """Infinite for a pump setting that is known to outlast the spec's `max_hold`."""
@@ -50,6 +59,12 @@ class Events:
     after_dose: Flags
     id: Labels
 
+    def part(self, rows: Ints, first: int, last: int) -> Self:
+        """These rows, which make up the episodes from `first` to before `last`."""
+        columns = {name: each[rows] for name, each in vars(self).items() if name != "episodes"}
+        columns["episode"] -= first
+        return replace(self, episodes=last - first, **columns)
+
 
 class Verdict(IntEnum):
     """What became of a row. Those from NOT_A_NUMBER on are faults that the user must mend."""
@@ -59,6 +74,7 @@ class Verdict(IntEnum):
     EMPTY = 2
     IMPLAUSIBLE = 3
     AFTER_UNKNOWN_RATE = 4
+    REPEAT = 5
     NOT_A_NUMBER = 10
     UNKNOWN_UNIT = 11
     UNKNOWN_LEVEL = 12
@@ -83,6 +99,7 @@ _REASONS = {
     Verdict.EMPTY: "has no value.",
     Verdict.IMPLAUSIBLE: "is outside its plausible range{range}.",
     Verdict.AFTER_UNKNOWN_RATE: "comes at or after a pump rate that could not be read.",
+    Verdict.REPEAT: "repeats a dose or pump setting at the same time.",
     Verdict.NOT_A_NUMBER: "needs a finite number as its value.",
     Verdict.UNKNOWN_UNIT: "is in a unit that cannot be converted to {unit}. Give it in that unit.",
     Verdict.UNKNOWN_LEVEL: "is not one of its levels: {levels}.",

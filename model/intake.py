@@ -4,20 +4,24 @@ Training files and requests both come through here. Nothing is raised: every row
 and the caller reports it in its own terms, as a line of a file or a field of a request.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from model.events import Events, Verdict
+from model.events import Events, Repeats, Verdict
 from model.record import Doses, Flags, Floats, Ints, Readings, Record
 from model.spec import Outcome, Spec, Variable, fold
 from model.units import Conversion, conversion, dose_conversion
 
 LARGEST = 1e15
 """No measurement or dose is this large, and its square still fits a 32-bit float."""
+_BLOCK = 100_000
+"""Rows worked on at once. A block's arrays stay in cache, and a large file needs few copies."""
 _MOMENT = 1e-6
 """The share of the horizon that separates a dose from a reading marked as after it."""
 _OTHER_UNITS = ("[degF]", "Cel", "K", "kPa", "mm[Hg]", "[lb_av]", "g", "[in_i]", "m", "cm", "%")
@@ -35,15 +39,33 @@ class Intake:
     """Each row's value in the spec's unit, or its level's index."""
     converted: Flags
     censored: Flags
+    merged: Flags
+    """Repeated doses that were added to their twin."""
 
     def first_fault(self) -> tuple[int, Verdict] | None:
         rows = np.flatnonzero(self.verdict >= Verdict.NOT_A_NUMBER)
         return (int(rows[0]), Verdict(int(self.verdict[rows[0]]))) if len(rows) else None
 
 
-def take_in(spec: Spec, events: Events, *, until: float | None = None) -> Intake:
+def take_in(
+    spec: Spec, events: Events, *, until: float | None = None, repeats: Repeats | None = None
+) -> Intake:
     """Check and convert events. A pump that is never stopped runs to `until`, if given."""
-    return _Clerk(spec, events).run(until)
+    size = len(events.episode)
+    if size <= _BLOCK:
+        return _Clerk(spec, events, repeats).run(until, np.arange(size))
+    order = np.argsort(events.episode, kind="stable")
+    starts = np.append(0, np.bincount(events.episode, minlength=events.episodes).cumsum())
+    cuts = np.unique([0, *events.episode[order[::_BLOCK]], events.episodes]).tolist()
+    records: list[Record] = []
+    columns: dict[str, Any] = {}
+    for first, last in itertools.pairwise(cuts):
+        rows = order[starts[first] : starts[last]]
+        block = vars(_Clerk(spec, events.part(rows, first, last), repeats).run(until, rows)).copy()
+        records += block.pop("records")
+        for name, column in block.items():
+            columns.setdefault(name, np.empty(size, column.dtype))[rows] = column
+    return Intake(records, **columns)
 
 
 def likely_unit(variable: Variable, values: Floats) -> str | None:
@@ -69,6 +91,7 @@ def _level(levels: tuple[str, ...], number: Floats, text: Ints, names: list[str]
     """Each value's index among the levels, matched as text or as a number; else NaN."""
     index = {fold(level): position for position, level in enumerate(levels)}
     found = np.array([index.get(name, np.nan) for name in names], dtype=np.float64)[text]
+    number = np.where(np.isnan(found), number, np.nan)
     for position, level in enumerate(levels):
         try:
             found[number == float(level)] = position
@@ -78,8 +101,10 @@ def _level(levels: tuple[str, ...], number: Floats, text: Ints, names: list[str]
 
 
 class _Clerk:
-    def __init__(self, spec: Spec, events: Events) -> None:
-        self.spec, self.events = spec, events
+    def __init__(self, spec: Spec, events: Events, repeats: Repeats | None) -> None:
+        self.spec, self.events, self.repeats = spec, events, repeats
+        self.censor = events.censor.copy()
+        self.merged = np.zeros(len(events.episode), dtype=np.bool_)
         index = {fold(name): position for position, name in enumerate(spec.names)}
         labels = [fold(name) for name in events.variable.names]
         codes = events.variable.codes
@@ -110,7 +135,8 @@ class _Clerk:
         ]
         return np.array([*table, default], dtype=np.float64)[self.name]
 
-    def run(self, until: float | None) -> Intake:
+    def run(self, until: float | None, source: Ints) -> Intake:
+        """`source` is where each row stands in the whole table."""
         events = self.events
         factor, offset, rate, per_kilogram = self.conversions()
         with np.errstate(over="ignore"):
@@ -127,6 +153,8 @@ class _Clerk:
         bounds = np.arange(events.episodes + 1)
         read = events.episode[readings.row].searchsorted(bounds).tolist()
         dosed = events.episode[doses.row].searchsorted(bounds).tolist()
+        readings = replace(readings, row=source[readings.row])
+        doses = replace(doses, row=source[doses.row])
         records = [
             Record(
                 covariates[i], readings[read[i] : read[i + 1]], doses[dosed[i] : dosed[i + 1]], end
@@ -136,7 +164,7 @@ class _Clerk:
         used = self.verdict == Verdict.USED
         converted = used & ((np.abs(factor - 1) > 1e-12) | (offset != 0) | (per_kilogram > 0))
         censored = used & self.is_reading & (low != high)
-        return Intake(records, self.name, self.verdict, value, converted, censored)
+        return Intake(records, self.name, self.verdict, value, converted, censored, self.merged)
 
     def conversions(self) -> tuple[Floats, Floats, Floats, Floats]:
         """Each row's factor, offset, and whether it is a rate and per kilogram."""
@@ -169,12 +197,14 @@ class _Clerk:
                 text = events.text.codes[rows].astype(np.int64)
                 value[rows] = _level(levels, events.number[rows], text, names)
                 self.judge(rows[np.isnan(value[rows])], Verdict.UNKNOWN_LEVEL)
+                spelt = np.isin(names, [fold(level) for level in levels])[text]
+                self.censor[rows[spelt & ~np.isnan(events.number[rows])]] = 0
         self.judge(measured & ~np.isfinite(value), Verdict.NOT_A_NUMBER)
         return value
 
     def intervals(self, value: Floats, limit: Floats) -> tuple[Floats, Floats]:
         """The bounds that each value is known to lie within."""
-        censor = self.events.censor
+        censor = self.censor
         below, above = censor < 0, censor > 0
         counts = self.each(lambda v: isinstance(v, Outcome) and v.family == "poisson", 0) > 0
         logged = self.each(lambda v: isinstance(v, Outcome) and v.family == "lognormal", 0) > 0
@@ -286,16 +316,32 @@ class _Clerk:
         named = np.array([bool(name) for name in events.id.names])[events.id.codes[rows]]
         unnamed = _runs(events.id.codes[rows]) | ~named | ~np.roll(named, 1)
         same = _runs(*(key[rows] for key in keys))
-        self.judge(rows[same & unnamed & (value[rows] > 0)], Verdict.DUPLICATE_DOSE)
         setting = rate[rows] & (stated[rows] < 0)
         clash = _runs(events.episode[rows], time[rows], self.name[rows], setting) & setting
-        self.judge(rows[clash & unnamed & ~same], Verdict.CONFLICTING_RATE)
+        repeated = same & unnamed & ((value[rows] > 0) | (self.repeats == "drop"))
+        self.settle(rows, repeated, clash & unnamed & ~same)
+        kept = self.verdict[rows] != Verdict.REPEAT
+        rows, setting = rows[kept], setting[kept]
 
         treatment_of = self.name[rows] - self.first_treatment
         doses = Doses(time[rows], treatment_of, value[rows], stated[rows], rows)
         duration = np.where(setting, self.holds(doses, rate[rows], stop), stated[rows])
         amount = np.where(rate[rows], doses.amount * duration, doses.amount)
         return replace(doses, amount=amount, duration=duration)[amount > 0]
+
+    def settle(self, rows: Ints, twice: Flags, clash: Flags) -> None:
+        """Rows that repeat the one before them, or that set its pump to another rate."""
+        if self.repeats == "sum":
+            self.merged[rows[twice | clash]] = True
+        elif self.repeats == "drop":
+            # Of settings at one time, the last that the pump logged is the one that held.
+            group = np.cumsum(~(twice | clash))
+            last = np.zeros(len(rows) + 1, dtype=np.int64)
+            np.maximum.at(last, group, rows)
+            self.judge(rows[rows != last[group]], Verdict.REPEAT)
+        else:
+            self.judge(rows[twice], Verdict.DUPLICATE_DOSE)
+            self.judge(rows[clash], Verdict.CONFLICTING_RATE)
 
     def holds(self, doses: Doses, rate: Flags, stop: Floats) -> Floats:
         """How long each row would last as a pump setting."""

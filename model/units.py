@@ -116,6 +116,13 @@ def _between(source: Counter[str], target: Counter[str]) -> Conversion | None:
         return None
 
 
+def is_unit(text: str) -> bool:
+    atoms = _atoms(text[:MAX_LENGTH])
+    return bool(atoms) and all(
+        _POWER_OF_TEN.fullmatch(atom) or _registry().parse_unit_name(atom) for atom in atoms
+    )
+
+
 @lru_cache(maxsize=1024)
 def conversion(given: str, wanted: str | None) -> Conversion | None:
     """From a measurement's unit to the spec's, or None if there is no way. Empty means as is."""

@@ -9,10 +9,17 @@ import numpy as np
 import polars as pl
 
 from model.errors import DataError
-from model.events import Events, Labels, explain
+from model.events import Events, Labels, Repeats, Verdict, explain
 from model.intake import Intake, take_in
-from model.record import Floats, Record
-from model.spec import Spec
+from model.record import Flags, Floats, Ints, Record
+from model.spec import SECONDS, Spec, fold
+from training.table.notes import places, refuse
+from training.table.tidy import tidy
+
+_OPTIONS = {
+    Verdict.DUPLICATE_DOSE: " Or settle them all with --repeated-doses drop, or sum.",
+    Verdict.CONFLICTING_RATE: " Or keep the last with --repeated-doses drop, or add them with sum.",
+}
 
 
 @dataclass(frozen=True)
@@ -43,59 +50,167 @@ class Cohort:
         return self.only(free - held), self.only(held)
 
 
+@dataclass(frozen=True)
+class TableIntake:
+    """A table's records, and what became of each of its rows."""
+
+    frame: pl.DataFrame
+    cohort: Cohort
+    intake: Intake
+    episode: Ints
+    """Each row's index in the cohort."""
+    zeros: pl.Series
+    """Each episode's time zero, as the table writes times."""
+
+
 def _labels(frame: pl.DataFrame, name: str) -> Labels:
-    if name not in frame.columns:
-        return Labels(np.zeros(len(frame), dtype=np.uint8), [""])
-    column = frame[name].cast(pl.String).fill_null("")
-    names = column.unique().sort()
-    return Labels(column.cast(pl.Enum(names)).to_physical().to_numpy(), names.to_list())
+    """Names are sorted, so that codes do not depend on the order of the rows."""
+    if name not in frame.columns or not frame[name].count():
+        return Labels(np.broadcast_to(np.uint8(0), len(frame)), [""])
+    found = frame[name].unique().drop_nulls().sort()
+    physical = found.to_physical().to_numpy()
+    codes = np.zeros(physical.max() + 2, dtype=np.min_scalar_type(len(found)))
+    codes[physical] = np.arange(1, len(found) + 1)
+    rows = frame[name].to_physical().fill_null(len(codes) - 1).to_numpy()
+    return Labels(codes[rows], ["", *found.cast(pl.String)])
+
+
+def _named(labels: Labels, names: Collection[str]) -> Flags:
+    wanted = {fold(name) for name in names}
+    return np.array([fold(name) in wanted for name in labels.names])[labels.codes]
 
 
 def _numbers(frame: pl.DataFrame, name: str) -> Floats:
+    """Timestamps come as microseconds."""
     if name not in frame.columns:
         return np.broadcast_to(np.nan, len(frame))
-    return frame[name].cast(pl.Float64, strict=False).to_numpy()
+    return frame[name].to_physical().cast(pl.Float64).to_numpy()
 
 
-def take_in_table(spec: Spec, frame: pl.DataFrame, source: str) -> tuple[Cohort, Intake]:
-    absent = [name for name in ("episode", "split", "censor") if name not in frame.columns]
-    frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
-    frame = frame.with_columns(pl.col("patient").cast(pl.String), pl.col("episode").cast(pl.String))
-    keys = ["patient", "episode"]
-    episodes = frame.group_by(keys).agg(pl.col("split").first()).sort(keys).with_row_index("index")
-    index = frame.select(keys).join(
-        episodes, on=keys, how="left", nulls_equal=True, maintain_order="left"
+def _episodes(frame: pl.DataFrame) -> tuple[Ints, list[str], list[str | None], list[str | None]]:
+    """Each row's episode, and each episode's patient, name and split."""
+    patient, episode, split = (_labels(frame, name) for name in ("patient", "episode", "split"))
+    width = len(episode.names)
+    if width == 1:
+        keys, index = np.arange(1, len(patient.names)), patient.codes.astype(np.int64) - 1
+    else:
+        key = patient.codes.astype(np.int64) * width + episode.codes
+        keys = pl.Series(key).unique().sort().to_numpy()
+        index = keys.searchsorted(key)
+    marked = np.flatnonzero(split.codes)[::-1]
+    side = np.zeros(len(patient.names), dtype=split.codes.dtype)
+    side[patient.codes[marked]] = split.codes[marked]
+    refuse(
+        frame,
+        pl.Series((split.codes > 0) & (split.codes != side[patient.codes])),
+        "`split` differs from this patient's earlier rows. A patient, with all of their "
+        "episodes, is on one side only.",
     )
-    number = pl.col("value").cast(pl.Float64, strict=False)
-    text = frame.select(text=pl.when(number.is_null()).then(pl.col("value").cast(pl.String)))
-    censor = frame["censor"].replace_strict({"below": -1, "above": 1}, default=0)
+    whose = (keys // width).tolist()
+    return (
+        index,
+        [patient.names[each] for each in whose],
+        [episode.names[each] or None for each in (keys % width).tolist()],
+        [split.names[each] or None for each in side[whose].tolist()],
+    )
+
+
+def _zeros(
+    spec: Spec, frame: pl.DataFrame, episode: Ints, variable: Labels, time: Floats
+) -> Floats:
+    """Each episode's `start`. Without one it is 0 or, among timestamps, the first event."""
+    zeros = np.full(episode.max() + 1, np.inf)
+    starts = np.flatnonzero(_named(variable, ["start"]))
+    marks = _named(variable, ["start", "end"])
+    refuse(frame, pl.Series(marks & np.isnan(time)), "a `start` or an `end` needs a time.")
+    np.minimum.at(zeros, episode[starts], time[starts])
+    refuse(
+        frame[starts],
+        pl.Series(zeros[episode[starts]] != time[starts]),
+        "this episode has an earlier `start`. Give each its own `episode`.",
+    )
+    if frame["time"].dtype == pl.Datetime:
+        rows = _named(variable, [*spec.measured, *spec.treatments, "end"]) & ~np.isnan(time)
+        rows &= np.isinf(zeros)[episode]
+        if spec.time_zero:
+            message = (
+                f"times are timestamps and the spec counts from {spec.time_zero}, so this patient "
+                "needs a row with the variable `start`. Add it, or take `time_zero` from the spec."
+            )
+            refuse(frame, pl.Series(rows), message)
+        np.minimum.at(zeros, episode[rows], time[rows])
+    return np.where(np.isinf(zeros), 0.0, zeros)
+
+
+def take_in_table(
+    spec: Spec,
+    frame: pl.DataFrame,
+    source: str = "events",
+    *,
+    repeats: Repeats | None = None,
+    until: float | None = None,
+) -> TableIntake:
+    """Give every row its verdict. Only a table whose shape is wrong is an error here."""
+    frame = tidy(frame, source)
+    episode, patients, names, splits = _episodes(frame)
+    variable, written = _labels(frame, "variable"), _numbers(frame, "time")
+    zeros = _zeros(spec, frame, episode, variable, written)
+    dated = frame["time"].dtype == pl.Datetime
+    unit = 1e6 * SECONDS[spec.time_unit] if dated else 1.0
+
+    def elapsed(name: str) -> Floats:
+        times = written if name == "time" else _numbers(frame, name)
+        moved = name in frame.columns and (dated or zeros.any())
+        return (times - zeros[episode]) / unit if moved else times
+
+    def flags(name: str) -> np.typing.NDArray[np.int8]:
+        if name not in frame.columns:
+            return np.broadcast_to(np.int8(0), len(frame))
+        return frame[name].cast(pl.Int8).fill_null(0).to_numpy()
+
+    duration = _numbers(frame, "duration")
+    if "until" in frame.columns:
+        lasted = (_numbers(frame, "until") - written) / unit
+        differs = np.abs(lasted - duration) > 0.01 * np.abs(duration)
+        refuse(frame, pl.Series(differs), "`until` and `duration` disagree. Give one of them.")
+        duration = np.where(np.isnan(lasted), duration, lasted)
     events = Events(
-        episodes=len(episodes),
-        episode=index["index"].to_numpy().astype(np.int64),
-        time=_numbers(frame, "time"),
-        variable=_labels(frame, "variable"),
-        number=_numbers(frame, "value"),
-        text=_labels(text, "text"),
+        episodes=len(patients),
+        episode=episode,
+        time=elapsed("time"),
+        variable=variable,
+        number=_numbers(frame, "number"),
+        text=_labels(frame, "text"),
         unit=_labels(frame, "unit"),
-        duration=_numbers(frame, "duration"),
-        censor=censor.to_numpy().astype(np.int8),
+        duration=duration,
+        censor=flags("censor"),
         limit=_numbers(frame, "limit"),
-        available_at=_numbers(frame, "available_at"),
-        after_dose=np.zeros(len(frame), dtype=np.bool_),
+        available_at=elapsed("available_at"),
+        after_dose=flags("after_dose") > 0,
         id=_labels(frame, "id"),
     )
-    intake = take_in(spec, events)
-    columns = (episodes[name].to_list() for name in (*keys, "split"))
-    return Cohort(intake.records, *columns), intake
+    intake = take_in(spec, events, repeats=repeats, until=until)
+    as_written = pl.Series(zeros).cast(pl.Int64 if dated else pl.Float64).cast(frame["time"].dtype)
+    cohort = Cohort(intake.records, patients, names, splits)
+    return TableIntake(frame, cohort, intake, episode, as_written)
 
 
-def load_cohort(spec: Spec, frame: pl.DataFrame, source: str = "events") -> Cohort:
-    """The table's records. The first row that the user must mend is an error."""
-    cohort, intake = take_in_table(spec, frame, source)
-    if fault := intake.first_fault():
+def advice(verdict: Verdict, spec: Spec, name: str) -> str:
+    """`explain`, and the option that settles it for a whole file."""
+    return explain(verdict, spec, name) + _OPTIONS.get(verdict, "")
+
+
+def refuse_faults(spec: Spec, table: TableIntake) -> None:
+    """The first row that the user must mend is an error."""
+    if fault := table.intake.first_fault():
         row, verdict = fault
-        line = frame["row"][row] if "row" in frame.columns else row + 1
-        raise DataError(
-            f"{source}, row {line}: {explain(verdict, spec, spec.names[intake.name[row]])}"
-        )
-    return cohort
+        reason = advice(verdict, spec, spec.names[table.intake.name[row]])
+        raise DataError(f"{places(table.frame[row])[0]}: {reason}")
+
+
+def load_cohort(
+    spec: Spec, frame: pl.DataFrame, source: str = "events", *, repeats: Repeats | None = None
+) -> Cohort:
+    table = take_in_table(spec, frame, source, repeats=repeats)
+    refuse_faults(spec, table)
+    return table.cohort

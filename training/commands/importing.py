@@ -1,14 +1,36 @@
 """`itocast import`: other formats to the event table."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
+from training.commands.reading import pairs, reads_tables
+from training.layout import PLAIN, Layout
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    import polars as pl
+
 commands = typer.Typer(help="Turn another format into the event table.", no_args_is_help=True)
 
 Out = Annotated[Path, Option(dir_okay=False, help="The event table to write, .csv or .parquet.")]
+Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out.")]
+_importer = reads_tables(without=("repeated_doses",))
+
+
+def _write(events: "pl.DataFrame", out: Path, notes: "Sequence[object]" = ()) -> None:
+    from training.table import write_events
+
+    write_events(events, out)
+    typer.echo(f"Wrote {len(events)} events of {events['patient'].n_unique()} patients to {out}")
+    counts = events["variable"].value_counts().sort("count", "variable", descending=[True, False])
+    shown = ", ".join(f"{name} {count:,}" for name, count in counts.head(12).iter_rows())
+    typer.echo(f"  {shown}" + (f", and {len(counts) - 12} more" if len(counts) > 12 else ""))
+    for note in notes:
+        typer.echo(f"  {note}")
 
 
 @commands.command()
@@ -18,8 +40,43 @@ def physionet2012(
 ) -> None:
     """The PhysioNet/Computing in Cardiology Challenge 2012."""
     from training.readers.physionet import read_physionet2012
-    from training.table import write_events
 
-    events = read_physionet2012(sources)
-    write_events(events, out)
-    typer.echo(f"Wrote {len(events)} events of {events['patient'].n_unique()} patients to {out}")
+    _write(read_physionet2012(sources), out)
+
+
+@commands.command()
+@_importer
+def nonmem(
+    source: Annotated[Path, Argument(exists=True, dir_okay=False, help="The data set.")],
+    out: Out,
+    rename: Annotated[
+        list[str] | None, Option(metavar="OLD=NEW", help="Name a variable: dv_1=warfarin.")
+    ] = None,
+    drop: Drop = None,
+    dv_on_dose_rows: Annotated[
+        Literal["use", "ignore"] | None, Option(help="If neither EVID nor MDV says.")
+    ] = None,
+    lloq: Annotated[
+        float | None, Option(min=0, help="The limit of quantification, if no column has it.")
+    ] = None,
+    run_in: Annotated[
+        float | None, Option(min=1e-9, help="How long dosing lasted before a steady state.")
+    ] = None,
+    layout: Layout = PLAIN,
+) -> None:
+    """A data set for NONMEM, Monolix or nlmixr2."""
+    from training.readers.nonmem import read_nonmem
+    from training.table.notes import Notes
+
+    notes = Notes()
+    events = read_nonmem(
+        source,
+        layout,
+        notes,
+        rename=dict(pairs(rename, "--rename")),
+        drop=drop or (),
+        dv_on_dose_rows=dv_on_dose_rows,
+        lloq=lloq,
+        run_in=run_in,
+    )
+    _write(events, out, notes)

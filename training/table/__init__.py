@@ -1,0 +1,94 @@
+"""Reading and writing the event table."""
+
+from pathlib import Path
+
+import polars as pl
+
+from model.errors import DataError
+from training.layout import PLAIN, Layout
+from training.table.notes import Notes, refuse
+from training.table.sheet import Known, is_parquet, read_sheet, require
+from training.table.tidy import LABELS, OPTIONAL, REQUIRED, TIMES, into_episodes, read_cells, untidy
+from training.table.wide import PATIENT, TIME, melt
+
+_EVENTS: Known = dict.fromkeys((*REQUIRED, *OPTIONAL), ()) | {
+    "patient": PATIENT,
+    "time": TIME,
+    "variable": ("parameter",),
+    "unit": ("units", "uom", "valueuom"),
+    "censor": ("censored",),
+}
+_DOSES: Known = {
+    **_EVENTS,
+    "time": (*TIME, "start", "start_time", "starttime"),
+    "until": ("end", "end_time", "endtime", "stop"),
+    "variable": ("treatment", "drug", "medication"),
+    "value": ("amount", "dose"),
+}
+_COVARIATES: Known = {"patient": (*PATIENT, "id"), "episode": (), "split": ()}
+
+
+def _long(path: Path, known: Known, layout: Layout, notes: Notes) -> pl.DataFrame:
+    repeated = (*LABELS[:-1], "censor", "after_dose", "split")
+    frame = read_sheet(path, layout, known, notes, labels=repeated)
+    require(frame, REQUIRED, path, " For a column per variable, use `itocast import wide`.")
+    others = [name for name in frame.drop("file", "row", *known, strict=False) if name.count()]
+    if others:
+        notes.say(f"Columns of {path} that are not read: {', '.join(c.name for c in others)}")
+    return read_cells(frame, layout)
+
+
+def _joined(events: pl.DataFrame, other: pl.DataFrame, notes: Notes) -> pl.DataFrame:
+    """The events, and another file's rows for the same patients."""
+    for name in set(TIMES) & set(other.columns):
+        if other[name].dtype != events["time"].dtype:
+            message = (
+                f"`{name}` must be written as the events' times are: numbers, or timestamps. "
+                "If only one file has offsets, give --time-zone for the other."
+            )
+            refuse(other, pl.col(name).is_not_null(), message)
+            other = other.drop(name)
+    known = pl.col("patient").is_in(events["patient"].unique().implode())
+    if not other.select(known.any()).item():
+        raise DataError(
+            f"No patient in {other['file'][0]} is among the events. Write the identifiers alike "
+            "in both files, leading zeros included."
+        )
+    notes.rows("Values for patients who have no events, left out", other.filter(~known))
+    return pl.concat([events, other.filter(known)], how="diagonal")
+
+
+def _with_side_files(events: pl.DataFrame, layout: Layout, notes: Notes) -> pl.DataFrame:
+    if layout.doses:
+        events = _joined(events, _long(layout.doses, _DOSES, layout, notes), notes)
+    if layout.covariates:
+        sheet = read_sheet(layout.covariates, layout, _COVARIATES, notes)
+        require(sheet, ["patient"], layout.covariates)
+        sheet = sheet.with_columns(time=pl.lit(None, pl.Float64))
+        events = _joined(events, read_cells(melt(sheet, notes), layout), notes)
+    return into_episodes(events, notes)
+
+
+def read_events(path: Path, layout: Layout = PLAIN, notes: Notes | None = None) -> pl.DataFrame:
+    """The table in its tidy form, with `file` and `row` for each event."""
+    notes = Notes() if notes is None else notes
+    return _with_side_files(_long(path, _EVENTS, layout, notes), layout, notes)
+
+
+def finished(events: pl.DataFrame, layout: Layout, notes: Notes) -> pl.DataFrame:
+    """An importer's tidy events and any separate files, in the documented columns."""
+    if events.is_empty():
+        raise DataError("Nothing is left to import." + "".join(f"\n{note}" for note in notes))
+    if "text" not in events.columns:
+        events = events.with_columns(text=pl.lit(None, pl.Categorical))
+    return untidy(_with_side_files(events, layout, notes))
+
+
+def write_events(frame: pl.DataFrame, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_parquet(path):
+        frame.write_parquet(path)
+    else:
+        zone = "Z" if getattr(frame["time"].dtype, "time_zone", None) else ""
+        packing = "gzip" if path.suffix.lower() == ".gz" else "uncompressed"
+        frame.write_csv(path, datetime_format=f"%Y-%m-%dT%H:%M:%S%.f{zone}", compression=packing)

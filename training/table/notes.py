@@ -1,0 +1,48 @@
+"""Telling the user about rows. A frame's `file` and `row` columns say where each came from."""
+
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from model.errors import DataError
+
+SHOWN = 5
+
+
+def places(rows: pl.DataFrame) -> list[str]:
+    """Where the first few rows are."""
+    first = rows.select("file", "row").head(50 * SHOWN).unique(maintain_order=True).head(SHOWN)
+    return [f"{file}, row {row}" for file, row in first.iter_rows()]
+
+
+def refuse(frame: pl.DataFrame, wrong: pl.Expr | pl.Series, message: str) -> None:
+    """Stop at the first wrong row, if there is one."""
+    rows = frame.select("file", "row", wrong=wrong).filter("wrong")
+    if len(rows):
+        more = f" ({len(rows)} rows are like this.)" if len(rows) > 1 else ""
+        raise DataError(f"{places(rows)[0]}: {message}{more}")
+
+
+@dataclass(frozen=True)
+class Note:
+    what: str
+    count: int | None = None
+    where: list[str] = field(default_factory=list)
+    """The first few places."""
+
+    def __str__(self) -> str:
+        count = "" if self.count is None else f": {self.count:,}"
+        first = f" ({'first at ' if self.count != 1 else ''}{self.where[0]})" if self.where else ""
+        return self.what + count + first
+
+
+class Notes(list[Note]):
+    """Whatever a reader left out, merged or assumed."""
+
+    def say(self, what: str, count: int | None = None) -> None:
+        if count != 0:
+            self.append(Note(what, count))
+
+    def rows(self, what: str, rows: pl.DataFrame) -> None:
+        if len(rows):
+            self.append(Note(what, len(rows), places(rows)))

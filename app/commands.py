@@ -1,4 +1,4 @@
-"""`itocast serve` and `itocast forecast`. Each imports its work only when it runs."""
+"""The commands that serve, forecast and administer. Each imports its work only when it runs."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,7 +6,11 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from app import administration
+
 commands = typer.Typer()
+commands.add_typer(administration.key_commands, name="keys")
+commands.add_typer(administration.model_commands, name="models")
 
 
 @commands.command()
@@ -16,16 +20,13 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(help="By default, 127.0.0.1.")] = None,
     port: Annotated[int | None, Option(help="By default, 8000.")] = None,
+    workers: Annotated[int | None, Option(help="Processes, one a core. By default, 1.")] = None,
 ) -> None:
-    """Serve forecasts over HTTP."""
-    import uvicorn
+    """Serve forecasts over HTTP. Beyond loopback, it needs an API key to exist."""
+    from app.launch import launch
+    from app.settings import read_settings
 
-    from app.server import create_app
-    from app.settings import Settings
-
-    given = {"models": models, "host": host, "port": port}
-    settings = Settings(**{name: value for name, value in given.items() if value is not None})
-    uvicorn.run(create_app(settings), host=settings.host, port=settings.port)
+    launch(read_settings(models=models, host=host, port=port, workers=workers))
 
 
 @commands.command()

@@ -1,6 +1,6 @@
 """Errors as RFC 9457 problem documents. They point at a field and never quote its value."""
 
-from collections.abc import Mapping, Sequence
+import logging
 from http import HTTPStatus
 from typing import Any
 
@@ -10,57 +10,69 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from app.schemas.faults import MalformedError, faults
-from app.schemas.response import Problem
-from model.errors import RequestError
+from app.store.database import StoreError
+from model.errors import ItocastError, RequestError
 
+log = logging.getLogger("itocast")
 MEDIA_TYPE = "application/problem+json"
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
-def problem(
-    status: int,
-    code: str,
-    detail: str,
-    errors: Sequence[tuple[str, str]] = (),
-    headers: Mapping[str, str] | None = None,
-) -> JSONResponse:
-    document = {
+class Refusal(ItocastError):
+    """A request that is turned away for something other than one of its fields."""
+
+    def __init__(self, status: int, code: str, detail: str) -> None:
+        super().__init__(detail)
+        self.status, self.code = status, code
+
+
+def _document(status: int, code: str, detail: str, *found: RequestError) -> dict[str, Any]:
+    return {
         "type": f"urn:itocast:problem:{code}",
         "title": HTTPStatus(status).phrase,
         "status": status,
         "detail": detail,
         "code": code,
-        "errors": [{"pointer": pointer, "detail": message} for pointer, message in errors],
+        "errors": [{"pointer": each.pointer, "detail": each.message} for each in found],
     }
-    return JSONResponse(document, status, headers, MEDIA_TYPE)
+
+
+def problem(error: Exception) -> dict[str, Any]:
+    """What a caller is told of any exception. The server's own failures are logged."""
+    match error:
+        case RequestValidationError():
+            return problem(MalformedError(faults(error.errors())))
+        case RequestError():
+            found = error.faults if isinstance(error, MalformedError) else [error]
+            return _document(422, error.code, str(error), *found)
+        case Refusal():
+            return _document(error.status, error.code, str(error))
+        case HTTPException():
+            code = HTTPStatus(error.status_code).name.lower()
+            return _document(error.status_code, code, error.detail)
+        case TimeoutError():
+            return _document(503, "deadline_passed", "This was not done in time. Try again.")
+        case StoreError():
+            log.error("%s", error)
+            return _document(503, "store_unavailable", "The store cannot be used. Try again.")
+    log.error("A request failed.", exc_info=error)
+    return _document(500, "internal_error", "The server failed. Its log says where.")
+
+
+async def respond(request: Request, error: Exception) -> JSONResponse:
+    document = problem(error)
+    request.state.problem = document["code"]
+    headers = getattr(error, "headers", None) or _HEADERS.get(document["status"])
+    return JSONResponse(document, document["status"], headers, MEDIA_TYPE)
 
 
 def declared(*statuses: int) -> dict[int | str, dict[str, Any]]:
     """For a route's `responses`."""
-    schema = {"$ref": f"#/components/schemas/{Problem.__name__}"}
-    return {
-        status: {
-            "description": HTTPStatus(status).phrase,
-            "content": {MEDIA_TYPE: {"schema": schema}},
-        }
-        for status in statuses
-    }
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {each: {"description": HTTPStatus(each).phrase, "content": content} for each in statuses}
 
 
 def install(app: FastAPI) -> None:
-    @app.exception_handler(RequestError)
-    async def refused(_: Request, error: RequestError) -> JSONResponse:
-        found = error.faults if isinstance(error, MalformedError) else [error]
-        return problem(422, error.code, str(error), [(f.pointer, f.message) for f in found])
-
-    @app.exception_handler(RequestValidationError)
-    async def malformed(request: Request, error: RequestValidationError) -> JSONResponse:
-        return await refused(request, MalformedError(faults(error.errors())))
-
-    @app.exception_handler(HTTPException)
-    async def plain(_: Request, error: HTTPException) -> JSONResponse:
-        code = HTTPStatus(error.status_code).name.lower()
-        return problem(error.status_code, code, error.detail, headers=error.headers)
-
-    @app.exception_handler(Exception)
-    async def broken(_: Request, __: Exception) -> JSONResponse:
-        return problem(500, "internal_error", "The server failed. Its log says where.")
+    """Replace FastAPI's own handlers. Every other exception reaches the gate."""
+    app.add_exception_handler(RequestValidationError, respond)
+    app.add_exception_handler(HTTPException, respond)

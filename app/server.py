@@ -1,5 +1,7 @@
 """Putting the service together."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 
 import torch
@@ -7,16 +9,23 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from app import openapi, problems
-from app.registry import Registry
 from app.routes import routes
+from app.service.gate import Gate
+from app.service.worker import Worker
 from app.settings import Settings
-from model.checkpoint import BUNDLED
 
 
 def create_app(settings: Settings) -> FastAPI:
     # A forecast's products are too small to gain from threads, and one keeps its sums in order.
     torch.set_num_threads(1)
-    registry = Registry(settings.models or BUNDLED)
+    worker = Worker(settings)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with closing(worker):
+            worker.upkeep.start()
+            yield
+
     app: FastAPI = FastAPIOffline(
         title="itocast",
         version=version("itocast"),
@@ -24,8 +33,14 @@ def create_app(settings: Settings) -> FastAPI:
         "Research software, not a medical device.",
         redoc_url=None,
         swagger_ui_parameters={"validatorUrl": None},
+        lifespan=lifespan,
+        redirect_slashes=False,
+        # FastAPI's own spans and logs would carry paths and exceptions' messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False},
     )
-    app.include_router(routes(registry))
+    app.state.worker = worker
+    app.include_router(routes(worker))
+    app.add_middleware(Gate, worker=worker)
     problems.install(app)
-    app.openapi = lambda: openapi.document(app, registry)  # type: ignore[method-assign]
+    app.openapi = openapi.Reference(app, worker.registry)  # type: ignore[method-assign]
     return app

@@ -12,12 +12,15 @@ from model.errors import RequestError
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 _MOST = 20
+_MOST_READ = 50_000
+"""Pydantic describes all of its complaints or none, and each takes about a kilobyte."""
 _BRANCHES = ("float", "str", "constrained-float", "constrained-str", "Quantity", "[key]")
 """Parts of an error's location that name a branch of a union, not a field."""
 _MESSAGES = {
     "extra_forbidden": "There is no such field. /docs lists them.",
     "missing": "This field is required.",
     "finite_number": "This must be a finite number. Leave out what was not measured.",
+    "uuid_parsing": "This must be a forecast's id.",
 }
 
 
@@ -45,6 +48,9 @@ def parse(kind: type[Parsed], body: bytes) -> Parsed:
     try:
         return kind.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
+        if error.error_count() > _MOST_READ:
+            message = f"There are {error.error_count()} faults. Send a small part to see which."
+            raise RequestError("invalid_request", "", message) from None
         raise MalformedError(faults(error.errors(include_input=False, include_url=False))) from None
 
 
@@ -52,8 +58,10 @@ class _Kind(BaseModel):
     plans: Any = None
 
 
+def is_comparison(body: bytes) -> bool:
+    return parse(_Kind, body).plans is not None
+
+
 def parse_either(body: bytes) -> ForecastRequest | ComparisonRequest:
     """A request with `plans` is a comparison."""
-    if parse(_Kind, body).plans is None:
-        return parse(ForecastRequest, body)
-    return parse(ComparisonRequest, body)
+    return parse(ComparisonRequest, body) if is_comparison(body) else parse(ForecastRequest, body)

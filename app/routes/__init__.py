@@ -1,0 +1,15 @@
+"""The HTTP routes. Each translates and delegates."""
+
+from fastapi import APIRouter
+
+from app.problems import declared
+from app.routes import audit, forecasts, models, patients, probes
+from app.service.worker import Worker
+
+
+def routes(worker: Worker) -> APIRouter:
+    router = APIRouter(responses=declared(403, 503))
+    for module in (models, forecasts, audit, patients):
+        router.include_router(module.routes(worker), responses=declared(401, 413))
+    router.include_router(probes.routes(worker))
+    return router

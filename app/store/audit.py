@@ -1,0 +1,102 @@
+"""The audit record: each forecast and comparison, as it was asked and as it was answered."""
+
+import secrets
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import delete, exc, insert, select
+
+from app.store.database import Database
+from app.store.tables import forecasts, patients
+from model.errors import ItocastError
+
+_INSERT = insert(forecasts)
+_HEADINGS = select(
+    *forecasts.c["id", "created_at", "caller", "kind", "model", "digest", "software", "seed"],
+    patients.c.id.label("patient"),
+).select_from(forecasts.outerjoin(patients))
+
+
+class ErasedError(ItocastError):
+    """The live record was erased while its forecast was being computed."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    caller: str
+    id: UUID
+    created_at: datetime
+    """Also what "now" meant in the request."""
+    kind: str
+    model: str
+    digest: str
+    software: str
+    seed: int
+    patient: UUID | None
+    request: bytes
+    excerpt: bytes | None
+    """What was read from a live record, which may be corrected later."""
+    result: bytes
+
+
+def _clock_bits(moment: datetime) -> int:
+    milliseconds, fraction = divmod(int(moment.timestamp() * 1000 * 4096), 4096)
+    return milliseconds << 80 | 7 << 76 | fraction << 64
+
+
+def new_id(moment: datetime) -> UUID:
+    """A version 7 UUID, which sorts by time."""
+    return UUID(int=_clock_bits(moment) | 2 << 62 | secrets.randbits(62))
+
+
+def first_id(moment: datetime) -> UUID:
+    return UUID(int=_clock_bits(moment))
+
+
+def record(database: Database, entry: Entry) -> None:
+    with database.connect() as connection:
+        try:
+            connection.execute(_INSERT, vars(entry))
+        except exc.IntegrityError:
+            if entry.patient is None:
+                raise
+            raise ErasedError from None
+
+
+def fetch(database: Database, caller: str, id: UUID) -> tuple[Entry, dict[str, Any]] | None:
+    """An entry, and its heading as `listed` gives it."""
+    mine = (forecasts.c.caller == caller) & (forecasts.c.id == id)
+    whole = select(*(forecasts.c[field.name] for field in fields(Entry)))
+    with database.snapshot() as connection:
+        heading = connection.execute(_HEADINGS.where(mine)).mappings().first()
+        return heading and (Entry(*connection.execute(whole.where(mine)).one()), dict(heading))
+
+
+def listed(
+    database: Database,
+    caller: str,
+    *,
+    limit: int,
+    before: UUID | None = None,
+    model: str | None = None,
+    patient: str | None = None,
+) -> list[dict[str, Any]]:
+    """A caller's entries without their contents, the newest first."""
+    query = _HEADINGS.where(forecasts.c.caller == caller)
+    if before is not None:
+        query = query.where(forecasts.c.id < before)
+    if model is not None:
+        query = query.where(forecasts.c.model == model)
+    if patient is not None:
+        query = query.where(patients.c.caller == caller, patients.c.id == patient)
+    with database.connect() as connection:
+        rows = connection.execute(query.order_by(forecasts.c.id.desc()).limit(limit))
+        return [dict(row) for row in rows.mappings()]
+
+
+def erase(database: Database, caller: str, id: UUID) -> bool:
+    deleted = database.delete(delete(forecasts).filter_by(caller=caller, id=id))
+    database.scrub()
+    return bool(deleted)

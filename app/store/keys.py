@@ -1,0 +1,73 @@
+"""API keys. A key is 256 random bits, so one round of SHA-256 is enough to store it by."""
+
+import hashlib
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import bindparam, exists, func, insert, select, update
+
+from app.store.database import Database
+from app.store.tables import keys
+from model.errors import ItocastError
+
+LOCAL = "local"
+"""The caller on a server that has no keys."""
+_ID_LENGTH = 12
+_ANY = select(exists().select_from(keys))
+_CALLER = select(keys.c.caller).where(
+    keys.c.sha256 == bindparam("sha256"), keys.c.revoked_at.is_(None)
+)
+
+
+@dataclass(frozen=True)
+class Key:
+    id: str
+    caller: str
+    created_at: datetime
+    revoked_at: datetime | None
+
+
+def _hash(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def create(database: Database, caller: str) -> str:
+    """A new key's secret, which is not kept."""
+    if not re.fullmatch(r"\w[\w .@-]{0,63}", caller):
+        raise ItocastError("A key's name is up to 64 letters, digits, spaces and . _ - @.")
+    secret = f"ito_{secrets.token_urlsafe(32)}"
+    row = {"sha256": _hash(secret), "caller": caller, "created_at": datetime.now(UTC)}
+    with database.connect() as connection:
+        connection.execute(insert(keys), row)
+    return secret
+
+
+def listed(database: Database) -> list[Key]:
+    with database.connect() as connection:
+        rows = connection.execute(select(keys).order_by(keys.c.created_at))
+        return [Key(sha256[:_ID_LENGTH], *rest) for sha256, *rest in rows]
+
+
+def revoke(database: Database, which: str) -> int:
+    """Revoke one key by its id, or all of a caller's. Returns how many that was."""
+    named = (keys.c.caller == which) | (func.substr(keys.c.sha256, 1, _ID_LENGTH) == which)
+    statement = update(keys).where(named, keys.c.revoked_at.is_(None))
+    with database.connect() as connection:
+        revoked = connection.execute(statement.values(revoked_at=datetime.now(UTC))).rowcount
+    if not revoked:
+        raise ItocastError("No key in force has that name or id. `itocast keys list` shows them.")
+    return revoked
+
+
+def required(database: Database) -> bool:
+    """Whether a key was ever made. Revoked ones count, or revoking the last would open the door."""
+    with database.connect() as connection:
+        return bool(connection.scalar(_ANY))
+
+
+def holder(database: Database, secret: str) -> str | None:
+    with database.connect() as connection:
+        caller: str | None = connection.scalar(_CALLER, {"sha256": _hash(secret)})
+    return caller

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from model.record import Flags, Floats, Ints
-from model.spec import Spec
+from model.spec import Spec, Treatment, Variable, fold
 
 Repeats = Literal["sum", "drop"]
 """What to do with a dose that is given twice, rather than refuse it."""
@@ -75,6 +75,7 @@ class Verdict(IntEnum):
     IMPLAUSIBLE = 3
     AFTER_UNKNOWN_RATE = 4
     REPEAT = 5
+    AFTER_ORIGIN = 6
     NOT_A_NUMBER = 10
     UNKNOWN_UNIT = 11
     UNKNOWN_LEVEL = 12
@@ -100,6 +101,7 @@ _REASONS = {
     Verdict.IMPLAUSIBLE: "is outside its plausible range{range}.",
     Verdict.AFTER_UNKNOWN_RATE: "comes at or after a pump rate that could not be read.",
     Verdict.REPEAT: "repeats a dose or pump setting at the same time.",
+    Verdict.AFTER_ORIGIN: "comes after the origin.",
     Verdict.NOT_A_NUMBER: "needs a finite number as its value.",
     Verdict.UNKNOWN_UNIT: "is in a unit that cannot be converted to {unit}. Give it in that unit.",
     Verdict.UNKNOWN_LEVEL: "is not one of its levels: {levels}.",
@@ -124,6 +126,32 @@ _REASONS = {
     Verdict.NO_WEIGHT: "is dosed per kilogram, but {weight}.",
     Verdict.NO_AMOUNT: "has a dose with no amount. Give the amount, or remove the dose.",
 }
+
+
+def codes_of(variable: Variable | Treatment) -> list[str]:
+    """The codes that name it, each bare or as `system|code`."""
+    return [code for code in variable.codes if "=" not in code]
+
+
+def level_names(variable: Variable) -> dict[str, int]:
+    """Each level's index by its folded name, and by any `answer=level` among the codes."""
+    own = {fold(level): index for index, level in enumerate(variable.levels or ())}
+    pairs = (fold(code).partition("=") for code in variable.codes if "=" in code)
+    return {
+        answer.strip(): own[level.strip()] for answer, _, level in pairs if level.strip() in own
+    } | own
+
+
+def positions(spec: Spec) -> dict[str, int]:
+    """Each variable's index in `spec.names`, by its folded name and by its codes."""
+    every: list[Variable | Treatment] = [
+        *spec.measured.values(),
+        *spec.treatments.values(),
+        *spec.covariates.values(),
+    ]
+    coded = [(code, index) for index, each in enumerate(every) for code in codes_of(each)]
+    found = {fold(code.rpartition("|")[2]): index for code, index in reversed(coded)}
+    return found | {fold(name): index for index, name in enumerate(spec.names)}
 
 
 def explain(verdict: Verdict, spec: Spec, name: str) -> str:

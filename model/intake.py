@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from model.events import Events, Repeats, Verdict
+from model.events import Events, Repeats, Verdict, level_names, positions
 from model.record import Doses, Flags, Floats, Ints, Readings, Record
 from model.spec import Outcome, Spec, Variable, fold
 from model.units import Conversion, conversion, dose_conversion
@@ -40,7 +40,7 @@ class Intake:
     converted: Flags
     censored: Flags
     merged: Flags
-    """Repeated doses that were added to their twin."""
+    """Doses added to their twin, and covariates that were stated more than once."""
 
     def first_fault(self) -> tuple[int, Verdict] | None:
         rows = np.flatnonzero(self.verdict >= Verdict.NOT_A_NUMBER)
@@ -48,12 +48,22 @@ class Intake:
 
 
 def take_in(
-    spec: Spec, events: Events, *, until: float | None = None, repeats: Repeats | None = None
+    spec: Spec,
+    events: Events,
+    *,
+    until: float | None = None,
+    origin: float | None = None,
+    repeats: Repeats | None = None,
 ) -> Intake:
-    """Check and convert events. A pump that is never stopped runs to `until`, if given."""
+    """Check and convert events. A pump that is never stopped runs to `until`, if given.
+
+    With an `origin`, the records are what was known by then, so no later setting stops a pump.
+    """
+    if until is None and origin is not None:
+        until = origin + spec.horizon
     size = len(events.episode)
     if size <= _BLOCK:
-        return _Clerk(spec, events, repeats).run(until, np.arange(size))
+        return _Clerk(spec, events, repeats).run(until, origin, np.arange(size))
     order = np.argsort(events.episode, kind="stable")
     starts = np.append(0, np.bincount(events.episode, minlength=events.episodes).cumsum())
     cuts = np.unique([0, *events.episode[order[::_BLOCK]], events.episodes]).tolist()
@@ -61,7 +71,8 @@ def take_in(
     columns: dict[str, Any] = {}
     for first, last in itertools.pairwise(cuts):
         rows = order[starts[first] : starts[last]]
-        block = vars(_Clerk(spec, events.part(rows, first, last), repeats).run(until, rows)).copy()
+        clerk = _Clerk(spec, events.part(rows, first, last), repeats)
+        block = vars(clerk.run(until, origin, rows)).copy()
         records += block.pop("records")
         for name, column in block.items():
             columns.setdefault(name, np.empty(size, column.dtype))[rows] = column
@@ -75,8 +86,10 @@ def likely_unit(variable: Variable, values: Floats) -> str | None:
     low, high = variable.range
     for unit in _OTHER_UNITS:
         found = conversion(unit, variable.unit)
-        if found and low <= np.median(values) * found.factor + found.offset <= high:
-            return unit
+        if found:
+            converted = values * found.factor + found.offset
+            if np.mean((low <= converted) & (converted <= high)) > 0.5:
+                return unit
     return None
 
 
@@ -87,12 +100,12 @@ def _runs(*keys: NDArray[np.generic]) -> Flags:
     return same
 
 
-def _level(levels: tuple[str, ...], number: Floats, text: Ints, names: list[str]) -> Floats:
+def _level(variable: Variable, number: Floats, text: Ints, names: list[str]) -> Floats:
     """Each value's index among the levels, matched as text or as a number; else NaN."""
-    index = {fold(level): position for position, level in enumerate(levels)}
+    index = level_names(variable)
     found = np.array([index.get(name, np.nan) for name in names], dtype=np.float64)[text]
     number = np.where(np.isnan(found), number, np.nan)
-    for position, level in enumerate(levels):
+    for level, position in index.items():
         try:
             found[number == float(level)] = position
         except ValueError:
@@ -105,7 +118,7 @@ class _Clerk:
         self.spec, self.events, self.repeats = spec, events, repeats
         self.censor = events.censor.copy()
         self.merged = np.zeros(len(events.episode), dtype=np.bool_)
-        index = {fold(name): position for position, name in enumerate(spec.names)}
+        index = positions(spec)
         labels = [fold(name) for name in events.variable.names]
         codes = events.variable.codes
         self.name = np.array([index.get(label, -1) for label in labels], dtype=np.int64)[codes]
@@ -135,9 +148,12 @@ class _Clerk:
         ]
         return np.array([*table, default], dtype=np.float64)[self.name]
 
-    def run(self, until: float | None, source: Ints) -> Intake:
+    def run(self, until: float | None, origin: float | None, source: Ints) -> Intake:
         """`source` is where each row stands in the whole table."""
         events = self.events
+        if origin is not None:
+            late = (self.is_reading | self.is_dose) & (events.time > origin)
+            self.judge(late, Verdict.AFTER_ORIGIN)
         factor, offset, rate, per_kilogram = self.conversions()
         with np.errstate(over="ignore"):
             value = self.values(events.number * factor + offset)
@@ -195,7 +211,7 @@ class _Clerk:
             if name in self.variables and (levels := self.variables[name].levels):
                 rows = np.flatnonzero(self.name == position)
                 text = events.text.codes[rows].astype(np.int64)
-                value[rows] = _level(levels, events.number[rows], text, names)
+                value[rows] = _level(self.variables[name], events.number[rows], text, names)
                 self.judge(rows[np.isnan(value[rows])], Verdict.UNKNOWN_LEVEL)
                 spelt = np.isin(names, [fold(level) for level in levels])[text]
                 self.censor[rows[spelt & ~np.isnan(events.number[rows])]] = 0
@@ -241,6 +257,9 @@ class _Clerk:
         table[cell] = value[rows]
         differs = np.abs(table[cell] - value[rows]) > 1e-9 * np.abs(value[rows])
         self.judge(rows[differs], Verdict.CONFLICTING_COVARIATE)
+        self.merged[rows[~differs]] = True
+        first = np.unique(cell[0] * table.shape[1] + cell[1], return_index=True)[1]
+        self.merged[rows[first]] = False
         return table
 
     def times(self) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from model.errors import DataError
-from model.events import Events, Labels, Repeats, Verdict, explain
+from model.events import Events, Labels, Repeats, Verdict, explain, positions
 from model.intake import Intake, take_in
 from model.record import Flags, Floats, Ints, Record
 from model.spec import SECONDS, Spec, fold
@@ -59,6 +59,8 @@ class TableIntake:
     intake: Intake
     episode: Ints
     """Each row's index in the cohort."""
+    time: Floats
+    """Each row's time in the model's terms."""
     zeros: pl.Series
     """Each episode's time zero, as the table writes times."""
 
@@ -130,7 +132,9 @@ def _zeros(
         "this episode has an earlier `start`. Give each its own `episode`.",
     )
     if frame["time"].dtype == pl.Datetime:
-        rows = _named(variable, [*spec.measured, *spec.treatments, "end"]) & ~np.isnan(time)
+        timed = len(spec.measured) + len(spec.treatments)
+        names = [name for name, position in positions(spec).items() if position < timed]
+        rows = _named(variable, [*names, "end"]) & ~np.isnan(time)
         rows &= np.isinf(zeros)[episode]
         if spec.time_zero:
             message = (
@@ -148,7 +152,7 @@ def take_in_table(
     source: str = "events",
     *,
     repeats: Repeats | None = None,
-    until: float | None = None,
+    origin: float | None = None,
 ) -> TableIntake:
     """Give every row its verdict. Only a table whose shape is wrong is an error here."""
     frame = tidy(frame, source)
@@ -189,10 +193,10 @@ def take_in_table(
         after_dose=flags("after_dose") > 0,
         id=_labels(frame, "id"),
     )
-    intake = take_in(spec, events, repeats=repeats, until=until)
+    intake = take_in(spec, events, repeats=repeats, origin=origin)
     as_written = pl.Series(zeros).cast(pl.Int64 if dated else pl.Float64).cast(frame["time"].dtype)
     cohort = Cohort(intake.records, patients, names, splits)
-    return TableIntake(frame, cohort, intake, episode, as_written)
+    return TableIntake(frame, cohort, intake, episode, events.time, as_written)
 
 
 def advice(verdict: Verdict, spec: Spec, name: str) -> str:

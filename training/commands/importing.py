@@ -80,3 +80,72 @@ def nonmem(
         run_in=run_in,
     )
     _write(events, out, notes)
+
+
+def _files(sources: list[Path], *suffixes: str) -> list[Path]:
+    """Each file that is named, and each of these kinds under a folder that is."""
+    found = []
+    for source in sources:
+        inside = (each for each in source.rglob("[!.]*") if each.name.lower().endswith(suffixes))
+        files = sorted(inside) if source.is_dir() else [source]
+        if not files:
+            raise typer.BadParameter(f"{source} holds no {' or '.join(suffixes)} file.")
+        found += files
+    return list({path.resolve(): path for path in found}.values())
+
+
+@commands.command()
+@_importer
+def wide(
+    sources: Annotated[list[Path], Argument(exists=True, help="Tables, or folders of them.")],
+    out: Out,
+    patient_from_name: Annotated[
+        str | None,
+        Option(metavar="REGEX", help=r"Where a file's name holds its patient: '\d+'."),
+    ] = None,
+    unit: Annotated[
+        list[str] | None, Option(metavar="NAME=UNIT", help="A variable's unit: MAP=mmHg.")
+    ] = None,
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN=KIND", help="A variable for each entry of another: dose=drug."),
+    ] = None,
+    drop: Drop = None,
+    layout: Layout = PLAIN,
+) -> None:
+    """Tables with a row for each time and a column for each variable."""
+    from training.readers.wide import read_wide
+    from training.table.notes import Notes
+
+    notes = Notes()
+    files = _files(sources, ".csv", ".tsv", ".csv.gz", ".parquet")
+    events = read_wide(
+        [path for path in files if path.resolve() != out.resolve()] or files,
+        layout,
+        notes,
+        patient_from_name=patient_from_name,
+        units=dict(pairs(unit, "--unit")),
+        by=dict(pairs(by, "--by")),
+        drop=drop or (),
+    )
+    _write(events, out, notes)
+
+
+@commands.command()
+@_importer
+def meds(
+    source: Annotated[Path, Argument(exists=True, file_okay=False, help="The folder of data/.")],
+    out: Out,
+    mapping: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Names codes, units, infusions and episodes."),
+    ] = None,
+    layout: Layout = PLAIN,
+) -> None:
+    """A data set in the Medical Event Data Standard."""
+    from training.readers.meds import read_meds
+    from training.readers.meds.mapping import read_mapping
+    from training.table.notes import Notes
+
+    notes = Notes()
+    _write(read_meds(source, read_mapping(mapping) if mapping else None, layout, notes), out, notes)

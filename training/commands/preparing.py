@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from training.commands.reading import EventsFile, reads_tables
 from training.layout import PLAIN, Layout
@@ -41,3 +41,25 @@ def init(
     typer.echo("  Outcomes and inputs are taken as measurements. Move any dose to [treatments].")
     for note in notes:
         typer.echo(f"  {note}")
+
+
+@commands.command()
+@reads_tables()
+def check(
+    spec: Annotated[Path, Argument(exists=True, dir_okay=False, help="The spec, a TOML file.")],
+    events: EventsFile,
+    as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+    layout: Layout = PLAIN,
+) -> None:
+    """Show what training would use, convert and drop. Fails if a row must be mended."""
+    import orjson
+
+    from model.spec import read_spec
+    from training.checking import check_file
+    from training.checking.report import in_full
+    from training.cohort import refuse_faults
+
+    parsed = read_spec(spec)
+    table, found = check_file(parsed, events, layout)
+    typer.echo(orjson.dumps(found, option=orjson.OPT_INDENT_2) if as_json else in_full(found))
+    refuse_faults(parsed, table)

@@ -133,7 +133,7 @@ def _horizon(outcomes: list[Column], courses: list[float]) -> str:
     stays = column.rows.group_by("stay").agg(span=pl.col("time").max() - pl.col("time").min())
     span, gap = stays.select(pl.col("span").median()).item() or 0, column.gap or 1
     horizon = values.round_up(max(min(span / 2, _LONG_RECORD_GAPS * gap), gap))
-    why = f"GUESS: readings are {gap:.3g} apart and records {span:.3g} long"
+    why = f"GUESS: readings are {gap:.3g} apart and records {span:.4g} long"
     return _setting("horizon", horizon, why)
 
 
@@ -142,6 +142,7 @@ def _likely_outcomes(measured: list[Column], concentrations: list[Column]) -> li
     if named or concentrations:
         return [each for each in measured if any(each is one for one in named + concentrations)]
     varied = [each for each in measured if not each.fixed]
+    varied = [each for each in varied if 20 * len(each.rows) >= len(varied[0].rows)]
     return sorted(varied, key=lambda each: (each.worded, roles.may_be_a_dose(each)))[:_OUTCOMES]
 
 

@@ -74,7 +74,8 @@ def plausible(column: Column) -> tuple[list[float], int] | None:
     low, high = middle - _FENCE * (upper - lower), middle + _FENCE * (upper - lower)
     if lower > 0:
         if upper > 2 * lower:  # Skewed, so its tail is judged on the log scale.
-            high = max(high, middle * min(upper / lower, 100) ** 6)
+            tail = min(middle * min(upper / lower, 100) ** 6, 20 * np.quantile(values, 0.99))
+            high = max(high, tail)
         low = max(low, 0) if (values < 0).mean() < 0.005 else low
     digits = 1 - math.floor(math.log10(high - low))
     low, high = (float(f"{round(each, digits):.12g}") for each in (low, high))

@@ -80,7 +80,8 @@ def finished(events: pl.DataFrame, layout: Layout, notes: Notes) -> pl.DataFrame
     if events.is_empty():
         raise DataError("Nothing is left to import." + "".join(f"\n{note}" for note in notes))
     if "text" not in events.columns:
-        events = events.with_columns(text=pl.lit(None, pl.Categorical))
+        events = events.with_columns(text=pl.lit(None, pl.String))
+    events = events.cast({pl.String: pl.Categorical})
     return untidy(_with_side_files(events, layout, notes))
 
 

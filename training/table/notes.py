@@ -1,5 +1,6 @@
 """Telling the user about rows. A frame's `file` and `row` columns say where each came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -39,10 +40,15 @@ class Note:
 class Notes(list[Note]):
     """Whatever a reader left out, merged or assumed."""
 
-    def say(self, what: str, count: int | None = None) -> None:
+    def say(self, what: str, count: int | None = None, where: Sequence[str] = ()) -> None:
+        """What is said again, of another file, is added up."""
+        for index, note in enumerate(self):
+            if note.what == what:
+                total = note.count and note.count + (count or 0)
+                self[index] = Note(what, total, [*note.where, *where][:SHOWN])
+                return
         if count != 0:
-            self.append(Note(what, count))
+            self.append(Note(what, count, list(where)))
 
     def rows(self, what: str, rows: pl.DataFrame) -> None:
-        if len(rows):
-            self.append(Note(what, len(rows), places(rows)))
+        self.say(what, len(rows), places(rows))

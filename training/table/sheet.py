@@ -163,7 +163,7 @@ def _without_blank_rows(frame: pl.DataFrame) -> pl.DataFrame:
 def without(sheet: pl.DataFrame, names: Collection[str], notes: Notes) -> pl.DataFrame:
     unwanted = [each for each in sheet.columns if _key(each) in map(_key, names)]
     if unwanted:
-        notes.say(f"Columns of {sheet['file'].first()!s} left out: {', '.join(unwanted)}")
+        notes.say(f"Columns left out: {', '.join(unwanted)}")
     return sheet.drop(unwanted)
 
 

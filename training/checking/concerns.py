@@ -1,0 +1,94 @@
+"""What is allowed but probably not meant, and whether there is enough to learn from."""
+
+import difflib
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+
+import polars as pl
+
+from model.events import Verdict
+from model.spec import Spec, fold
+from training.checking.tally import Tally, Unlisted
+from training.cohort import TableIntake
+from training.drafting.roles import dose_sign
+from training.drafting.survey import Column
+from training.table.notes import places
+
+_FEW_PATIENTS = 50
+_FEW_READINGS = 100
+_FEW_TREATED = 10
+
+
+def unlisted(spec: Spec, table: TableIntake) -> dict[str, Unlisted]:
+    """The file's variables that the spec leaves out, commonest first."""
+    rows = table.frame.filter(table.intake.verdict == Verdict.UNKNOWN_VARIABLE)
+    parts = rows.partition_by("variable", as_dict=True)
+    names, found = {fold(name): name for name in spec.names}, {}
+    for (name,), own in sorted(parts.items(), key=lambda each: (-len(each[1]), each[0])):
+        column = Column(name, own)
+        plain = fold(unicodedata.normalize("NFKC", name))
+        close = difflib.get_close_matches(plain, names, n=1, cutoff=0.85)
+        treatment = column.timed and dose_sign(column) is not None
+        found[name] = Unlisted(len(own), places(own), treatment, names[close[0]] if close else None)
+    return found
+
+
+def shortages(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]) -> list[str]:
+    found = []
+    if not splits["train"] or not splits["validation"]:
+        found.append('Training needs at least two patients who are not marked "test".')
+    for name in spec.outcomes:
+        tally = variables[name]
+        if tally.gaps is None:
+            found.append(f'No patient has usable readings of "{name}" at two times.')
+        elif tally.used < _FEW_READINGS:
+            found.append(f'"{name}" has {tally.used} usable readings, too few to rely on a fit.')
+    for name in spec.treatments:
+        if (treated := variables[name].patients) < _FEW_TREATED:
+            found.append(f'{treated} patients got "{name}", too few to learn its effect.')
+    return found
+
+
+def _timing(spec: Spec, variables: dict[str, Tally]) -> Iterator[str]:
+    unit = spec.time_unit
+    for name in spec.measured:
+        if (gaps := variables[name].gaps) is None:
+            continue
+        if name in spec.outcomes and gaps.median > spec.horizon:
+            yield (
+                f'Readings of "{name}" are usually {gaps.median:g} {unit} apart, more than the '
+                "horizon. Check `horizon` and `time_unit`."
+            )
+        elif gaps.longest > 1000 * max(gaps.percentile_95, spec.horizon):
+            yield f'"{name}" has a gap of {gaps.longest:g} {unit}. Look for a mistyped time.'
+
+
+def concerns(
+    spec: Spec, table: TableIntake, variables: dict[str, Tally], others: dict[str, Unlisted]
+) -> Iterator[str]:
+    patients = set(table.cohort.patients)
+    if 2 <= len(patients) < _FEW_PATIENTS:
+        yield f"With {len(patients)} patients, trust cross-validated scores over a single split."
+    alike = Counter(fold(patient).removesuffix(".0").lstrip("0") for patient in patients)
+    if twins := len(patients) - len(alike):
+        yield (
+            f"{twins} identifiers differ from another only in letter case or leading zeros. "
+            "They are taken as different patients."
+        )
+    for name, other in others.items():
+        if other.resembles:
+            yield f'"{name}" ({other.where[0]}) is left out. Is it "{other.resembles}"?'
+        elif other.treatment:
+            yield (
+                f'"{name}" looks like a treatment, and the spec leaves it out. If it acts on an '
+                "outcome, its effect will be put down to something else."
+            )
+    for name, tally in variables.items():
+        if not tally.rows and name not in spec.outcomes:
+            yield f'The file has no "{name}".'
+    for column in {"duration", "until"} & set(table.frame.columns):
+        lasting = pl.Series(table.intake.name).filter(table.frame[column].is_not_null()).unique()
+        for index in lasting.filter(lasting.is_between(0, len(spec.measured) - 1)).sort():
+            yield f'"{spec.names[index]}" has durations, like a dose, but is read as a measurement.'
+    yield from _timing(spec, variables)

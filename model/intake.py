@@ -24,8 +24,27 @@ _BLOCK = 100_000
 """Rows worked on at once. A block's arrays stay in cache, and a large file needs few copies."""
 _MOMENT = 1e-6
 """The share of the horizon that separates a dose from a reading marked as after it."""
-_OTHER_UNITS = ("[degF]", "Cel", "K", "kPa", "mm[Hg]", "[lb_av]", "g", "[in_i]", "m", "cm", "%")
-_OTHER_UNITS += ("g/L", "g/dL", "mg/L", "mg/dL", "ug/L", "mmol/L", "umol/L", "/s")
+_OTHER_UNITS = (
+    "[degF]",
+    "Cel",
+    "K",
+    "kPa",
+    "mm[Hg]",
+    "[lb_av]",
+    "g",
+    "[in_i]",
+    "m",
+    "cm",
+    "%",
+    "g/L",
+    "g/dL",
+    "mg/L",
+    "mg/dL",
+    "ug/L",
+    "mmol/L",
+    "umol/L",
+    "/s",
+)
 
 
 @dataclass(frozen=True)
@@ -146,7 +165,7 @@ class _Clerk:
             read(self.variables[name]) if name in self.variables else default
             for name in self.spec.names
         ]
-        return np.array([*table, default], dtype=np.float64)[self.name]
+        return np.array([*table, default], dtype=np.float64).take(self.name)
 
     def run(self, until: float | None, origin: float | None, source: Ints) -> Intake:
         """`source` is where each row stands in the whole table."""

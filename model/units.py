@@ -70,7 +70,7 @@ def _registry() -> Any:
     import pint  # Most requests use the model's own units and never pay for this.
 
     times = [f"{name} = {seconds} * s" for name, seconds in SECONDS.items() if name != "s"]
-    return pint.UnitRegistry([*_DEFINITIONS.strip().splitlines(), *times])  # type: ignore[arg-type]
+    return pint.UnitRegistry([*_DEFINITIONS.strip().splitlines(), *times])
 
 
 def _atoms(unit: str) -> Counter[str]:

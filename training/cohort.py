@@ -79,7 +79,7 @@ def _labels(frame: pl.DataFrame, name: str) -> Labels:
 
 def _named(labels: Labels, names: Collection[str]) -> Flags:
     wanted = {fold(name) for name in names}
-    return np.array([fold(name) in wanted for name in labels.names])[labels.codes]
+    return np.array([fold(name) in wanted for name in labels.names], np.bool_).take(labels.codes)
 
 
 def _numbers(frame: pl.DataFrame, name: str) -> Floats:

@@ -50,8 +50,10 @@ def shortages(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]) -
     return found
 
 
-def _timing(spec: Spec, variables: dict[str, Tally]) -> Iterator[str]:
-    unit = spec.time_unit
+def for_training(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]) -> Iterator[str]:
+    unit, patients = spec.time_unit, splits["train"] + splits["validation"]
+    if 2 <= patients < _FEW_PATIENTS:
+        yield f"With {patients} patients, trust cross-validated scores over a single split."
     for name in spec.measured:
         if (gaps := variables[name].gaps) is None:
             continue
@@ -68,8 +70,6 @@ def concerns(
     spec: Spec, table: TableIntake, variables: dict[str, Tally], others: dict[str, Unlisted]
 ) -> Iterator[str]:
     patients = set(table.cohort.patients)
-    if 2 <= len(patients) < _FEW_PATIENTS:
-        yield f"With {len(patients)} patients, trust cross-validated scores over a single split."
     alike = Counter(fold(patient).removesuffix(".0").lstrip("0") for patient in patients)
     if twins := len(patients) - len(alike):
         yield (
@@ -84,11 +84,9 @@ def concerns(
                 f'"{name}" looks like a treatment, and the spec leaves it out. If it acts on an '
                 "outcome, its effect will be put down to something else."
             )
-    for name, tally in variables.items():
-        if not tally.rows and name not in spec.outcomes:
-            yield f'The file has no "{name}".'
+    if absent := [name for name, tally in variables.items() if not tally.rows]:
+        yield f"In the spec but not in the file: {', '.join(absent)}."
     for column in {"duration", "until"} & set(table.frame.columns):
         lasting = pl.Series(table.intake.name).filter(table.frame[column].is_not_null()).unique()
         for index in lasting.filter(lasting.is_between(0, len(spec.measured) - 1)).sort():
             yield f'"{spec.names[index]}" has durations, like a dose, but is read as a measurement.'
-    yield from _timing(spec, variables)

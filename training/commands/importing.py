@@ -149,3 +149,27 @@ def meds(
 
     notes = Notes()
     _write(read_meds(source, read_mapping(mapping) if mapping else None, layout, notes), out, notes)
+
+
+@commands.command()
+@_importer
+def fhir(
+    sources: Annotated[list[Path], Argument(exists=True, help="Bundles, or folders of them.")],
+    out: Out,
+    spec: Annotated[
+        Path | None,
+        Option(exists=True, dir_okay=False, help="Keep what has its `codes`, under its names."),
+    ] = None,
+    encounters: Annotated[
+        str | None, Option(metavar="CLASS", help="Each encounter of this class is an episode: IMP.")
+    ] = None,
+    layout: Layout = PLAIN,
+) -> None:
+    """FHIR R4 bundles in JSON, one for each patient."""
+    from model.spec import read_spec
+    from training.readers.fhir import read_fhir
+    from training.table.notes import Notes
+
+    notes, files = Notes(), _files(sources, ".json", ".json.gz")
+    parsed = read_spec(spec) if spec else None
+    _write(read_fhir(files, layout, notes, spec=parsed, encounters=encounters), out, notes)

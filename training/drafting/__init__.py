@@ -149,7 +149,7 @@ def _likely_outcomes(measured: list[Column], concentrations: list[Column]) -> li
 def draft_spec(frame: pl.DataFrame, name: str) -> str:
     columns, time_unit, started = survey(tidy(frame))
     treatments = [each for each in columns if each.timed and roles.dose_sign(each)]
-    left_out, covariates, measured = [], [], []
+    left_out, covariates, measured = list[_Entry](), list[Column](), list[Column]()
     for column in columns:
         if any(column is each for each in treatments):
             continue

@@ -36,7 +36,7 @@ class Column:
             found = conversion(unit, self.unit)
             rows = (self.rows["unit"] == unit).fill_null(False).to_numpy()
             values[rows] = values[rows] * found.factor + found.offset if found else np.nan
-        return values[np.isfinite(values)]
+        return np.asarray(values[np.isfinite(values)])
 
     @cached_property
     def worded(self) -> bool:

@@ -66,8 +66,8 @@ def _without_repeated_covariates(events: pl.DataFrame, notes: Notes) -> pl.DataF
     record = [name for name in ("patient", "episode") if name in events.columns]
     cells = events.group_by("variable", "file", *record).agg(filled=pl.len())
     lines = events.group_by("file", *record).agg(lines=pl.col("row").n_unique())
-    full = cells.join(lines, on=("file", *record), nulls_equal=True).group_by("variable")
-    full = full.agg(full=(pl.col("filled") == pl.col("lines")).all() & (pl.col("lines") > 1).any())
+    both = cells.join(lines, on=("file", *record), nulls_equal=True).group_by("variable")
+    full = both.agg(full=(pl.col("filled") == pl.col("lines")).all() & (pl.col("lines") > 1).any())
     fixed = []
     for name in full.filter("full")["variable"].sort():
         rows = events.filter(pl.col("variable") == name)

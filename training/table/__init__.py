@@ -91,5 +91,10 @@ def write_events(frame: pl.DataFrame, path: Path) -> None:
         frame.write_parquet(path)
     else:
         zone = "Z" if getattr(frame["time"].dtype, "time_zone", None) else ""
-        packing = "gzip" if path.suffix.lower() == ".gz" else "uncompressed"
-        frame.write_csv(path, datetime_format=f"%Y-%m-%dT%H:%M:%S%.f{zone}", compression=packing)
+        packed = path.suffix.lower() == ".gz"
+        frame.write_csv(
+            path,
+            datetime_format=f"%Y-%m-%dT%H:%M:%S%.f{zone}",
+            compression="gzip" if packed else "uncompressed",
+            check_extension=False,
+        )

@@ -11,8 +11,18 @@ from training.table.times import read_times
 REQUIRED = ("patient", "time", "variable", "value")
 LABELS = ("patient", "episode", "variable", "unit", "id")
 TIMES = ("time", "until", "available_at")
-OPTIONAL = ("episode", "unit", "duration", "until", "censor", "limit", "available_at")
-OPTIONAL += ("after_dose", "id", "split")
+OPTIONAL = (
+    "episode",
+    "unit",
+    "duration",
+    "until",
+    "censor",
+    "limit",
+    "available_at",
+    "after_dose",
+    "id",
+    "split",
+)
 SPLITS = {"train": "train", "training": "train", "test": "test", "held_out": "test"}
 SPLITS |= dict.fromkeys(["validation", "valid", "val", "tuning"], "validation")
 _SIDES = dict.fromkeys(["below", "left", "<", "<="], -1)

@@ -132,8 +132,8 @@ def _covariates(
     later = once & (pl.col("time").rank("ordinal").over(*record, "variable") > 1).fill_null(False)
     notes.rows("Later values of a covariate, left out", events.filter(later))
     opening = pl.col("variable") == "start" if mapping.episodes else pl.lit(True)
-    starts = events.filter(opening).group_by(record, maintain_order=True)
-    starts = starts.agg(start=pl.col("time").min())
+    records = events.filter(opening).group_by(record, maintain_order=True)
+    starts = records.agg(start=pl.col("time").min())
     years = (pl.col("start") - pl.col("time")).dt.total_seconds() / SECONDS["a"]
     ages = [
         starts.join(rows.filter(_is(each.since)), on="patient", maintain_order="left").select(

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from model.record import Flags, Floats, Ints
 from model.spec import Spec, Treatment, Variable, fold
 
+BIRTH_DATE, GENDER = "Patient.birthDate", "Patient.gender"
+FROM_PATIENT = {BIRTH_DATE: "age", GENDER: "gender"}
+"""Codes for what a FHIR Patient tells, and the names that those go by in an event table."""
 Repeats = Literal["sum", "drop"]
 """What to do with a dose that is given twice, rather than refuse it."""
 
@@ -150,6 +153,7 @@ def positions(spec: Spec) -> dict[str, int]:
         *spec.covariates.values(),
     ]
     coded = [(code, index) for index, each in enumerate(every) for code in codes_of(each)]
+    coded += [(FROM_PATIENT[code], index) for code, index in coded if code in FROM_PATIENT]
     found = {fold(code.rpartition("|")[2]): index for code, index in reversed(coded)}
     return found | {fold(name): index for index, name in enumerate(spec.names)}
 

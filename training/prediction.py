@@ -16,6 +16,7 @@ from model.paths import OutcomePaths, mean_and_error, quantiles
 from model.record import Floats, Window
 from model.spec import SECONDS, Outcome, Spec, fold
 from training.cohort import TableIntake
+from training.table import time_format
 from training.table.notes import Notes
 from training.table.sheet import is_parquet
 
@@ -131,5 +132,6 @@ def write_forecasts(frames: Iterator[pl.DataFrame], out: Path) -> None:
         else:
             # A spreadsheet would run a cell that begins like a formula.
             text = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")
-            every.with_columns(text).sink_csv(whole)
+            times = time_format(every.collect_schema()["time"])
+            every.with_columns(text).sink_csv(whole, datetime_format=times)
         whole.replace(out)

@@ -9,14 +9,13 @@ from datetime import datetime
 from typing import Any
 
 from model.errors import RequestError
+from model.events import BIRTH_DATE, FROM_PATIENT, GENDER
 from model.fhir import resources as r4
 from model.fhir.administrations import read_administration, short
 from model.fhir.facts import Chart, Fact, Names, Stay, moment
 from model.fhir.observations import read_observation
 from model.spec import SECONDS, Spec
 
-BIRTH_DATE, GENDER = "Patient.birthDate", "Patient.gender"
-"""As a covariate's `codes`: the age in years, and the administrative gender."""
 _ORDERS = ("MedicationRequest", "MedicationStatement", "MedicationDispense")
 
 
@@ -25,9 +24,9 @@ def _read_patient(patient: r4.Patient, where: str, chart: Chart) -> None:
         # Records made anonymous often keep only the year or month: take its middle.
         middle = {len("1950"): "-07-02", len("1950-03"): "-15"}.get(len(written), "")
         at = f"{where}/birthDate"
-        chart.born = Fact(at, "age", None, moment(written + middle, at), "a")
+        chart.born = Fact(at, FROM_PATIENT[BIRTH_DATE], None, moment(written + middle, at), "a")
     if patient.gender not in (None, "unknown"):
-        chart.gender = Fact(f"{where}/gender", "gender", patient.gender)
+        chart.gender = Fact(f"{where}/gender", FROM_PATIENT[GENDER], patient.gender)
 
 
 def _read_encounter(encounter: r4.Encounter, where: str, chart: Chart) -> None:
@@ -51,7 +50,8 @@ def read_bundle(given: Mapping[str, Any], spec: Spec | None = None, root: str = 
     resources: dict[str, tuple[str, dict[str, Any]]] = {}
     for index, entry in enumerate(entries):
         where, resource = f"{root}/entry/{index}/resource", entry.resource
-        key = f"{resource.get('resourceType')}/{resource.get('id')}"
+        kind = r4.parse(r4.Resource, resource, where).resource_type if resource else ""
+        key = f"{kind}/{resource.get('id')}"
         if "id" in resource and key in resources and resources[key][1] == resource:
             chart.left_out["Resources that are in the bundle twice"] += 1
             continue
@@ -66,7 +66,7 @@ def read_bundle(given: Mapping[str, Any], spec: Spec | None = None, root: str = 
     measured = Names({**spec.measured, **spec.covariates}) if spec else None
     drugs = Names(spec.treatments) if spec else None
     for where, resource in distinct:
-        kind = resource.get("resourceType")
+        kind = resource.get("resourceType", "")
         if kind == "Patient":
             patient = r4.parse(r4.Patient, resource, where)
             _claim(chart, patient.id, where)

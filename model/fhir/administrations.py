@@ -26,6 +26,7 @@ def short(reference: str) -> str:
 
 
 def _medication(given: Administration, where: str, resources: Resources) -> list[Concept] | None:
+    """What it is, and then its ingredients."""
     if given.medication_codeable_concept:
         return [given.medication_codeable_concept]
     inner = {
@@ -35,9 +36,7 @@ def _medication(given: Administration, where: str, resources: Resources) -> list
     reference = short(given.medication_reference.reference or "")
     if found := inner.get(reference) or resources.get(reference):
         medication = parse(Medication, found[1], found[0])
-        ingredients = [each.item_codeable_concept for each in medication.ingredient]
-        # The dose of a mixture is not the dose of any one thing in it.
-        return [medication.code, *(ingredients if len(ingredients) == 1 else ())]
+        return [medication.code, *(each.item_codeable_concept for each in medication.ingredient)]
     return None
 
 
@@ -116,12 +115,18 @@ def read_administration(
     if concepts is None and spec and spec.treatments:
         message = "This medication is not in the bundle, so the drug is unknown. Include it."
         raise RequestError("bad_bundle", f"{where}/medicationReference", message)
-    if names:
-        found = names.of(concepts or ())
-    else:
-        found = [name for concept in concepts or () for name in own_name(concept, chart)]
+    concepts = concepts or []
+    single = concepts if len(concepts) <= 2 else concepts[:1]
+    found = names.of(single) if names else [n for each in single for n in own_name(each, chart)]
+    if not found and names and (mixed := names.of(concepts)):
+        message = (
+            f'This is a mixture, so its dose may not be that of "{mixed[0]}". If it is, give the '
+            "medication one of that treatment's codes."
+        )
+        raise RequestError("bad_bundle", f"{where}/medicationReference", message)
     if not found:
-        chart.left_out["Administrations with none of the model's codes"] += 1
+        lack = "none of the model's codes" if spec else "no code"
+        chart.left_out[f"Administrations with {lack}"] += 1
     elif given.status in _GIVEN:
         chart.doses.append(_dose(given, where, found[0], spec, chart))
     elif spec:

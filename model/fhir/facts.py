@@ -96,7 +96,7 @@ def moment(text: str | None, where: str) -> datetime | None:
     except ValueError:
         found = None
     if found is None or (found.tzinfo is None and has_clock(text)) or not 1000 < found.year < 9000:
-        message = "A FHIR time has an offset: 2025-03-01T08:00:00+01:00."
+        message = "FHIR writes 2025-03-01 or, with an offset, 2025-03-01T08:00:00+01:00."
         raise RequestError("bad_time", where, message)
     return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
 

@@ -111,6 +111,10 @@ class Encounter(Element):
     period: Period = Period()
 
 
+class Resource(Element):
+    resource_type: Annotated[str, Field(pattern=r"^[A-Z][a-z][A-Za-z]*$")]
+
+
 class Entry(Element):
     full_url: Text | None = None
     resource: dict[str, Any] = Field(default_factory=dict)

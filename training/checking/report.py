@@ -78,15 +78,20 @@ def in_full(found: Findings) -> str:
     for title, entries in sections.items():
         lines += ["", title, *(f"  {entry}" for entry in entries)] if entries else []
     if not found.faults:
-        lines += ["", "Ready to train." if found.enough_data else "There is too little data."]
+        lines += [
+            "",
+            "Ready to train." if found.enough_data else "There is too little data to rely on.",
+        ]
     return "\n".join(lines)
 
 
 def in_short(found: Findings) -> str:
     totals = {each: sum(getattr(t, each) for t in found.variables.values()) for each in _COUNTS}
-    reasons = _reasons(found)
+    reasons = [each for each in _reasons(found) if each.code != "after_origin"]
+    later = sum(each.count for each in _reasons(found) if each.code == "after_origin")
     lines = [
-        ", ".join(f"{count:,} {what}" for what, count in totals.items()),
+        ", ".join(f"{count:,} {what}" for what, count in totals.items())
+        + f", {later:,} of them for being after the origin" * bool(later),
         *map(_said, reasons[:3]),
         *["`itocast check` lists the other reasons."] * (len(reasons) > 3),
         *_not_in_spec(found, 8),

@@ -112,4 +112,7 @@ def read_wide(
         stated = {names[fold(name)]: unit for name, unit in units.items()}
         unit = pl.col("variable").replace_strict(stated, default=None)
         events = events.with_columns(unit=pl.coalesce("unit", unit))
-    return finished(_without_repeated_covariates(read_cells(events, layout), notes), layout, notes)
+    events = _without_repeated_covariates(read_cells(events, layout), notes)
+    untimed = pl.col("time").is_null() & pl.col("time").is_not_null().any().over("variable")
+    refuse(events, untimed, "`time` is empty, though this column's other values have one.")
+    return finished(events, layout, notes)

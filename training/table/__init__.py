@@ -85,16 +85,20 @@ def finished(events: pl.DataFrame, layout: Layout, notes: Notes) -> pl.DataFrame
     return untidy(_with_side_files(events, layout, notes))
 
 
+def time_format(times: pl.DataType) -> str:
+    """ISO 8601, for a CSV file."""
+    return "%Y-%m-%dT%H:%M:%S%.f" + ("Z" if getattr(times, "time_zone", None) else "")
+
+
 def write_events(frame: pl.DataFrame, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if is_parquet(path):
         frame.write_parquet(path)
     else:
-        zone = "Z" if getattr(frame["time"].dtype, "time_zone", None) else ""
         packed = path.suffix.lower() == ".gz"
         frame.write_csv(
             path,
-            datetime_format=f"%Y-%m-%dT%H:%M:%S%.f{zone}",
+            datetime_format=time_format(frame["time"].dtype),
             compression="gzip" if packed else "uncompressed",
             check_extension=False,
         )

@@ -13,7 +13,7 @@ from training.table.notes import Notes
 PATIENT = ("patient_id", "patientid", "subject_id", "subjectid", "usubjid", "subject")
 TIME = ("timestamp", "datetime", "date_time", "charttime")
 KEYS = ("file", "row", "patient", "episode", "split", "time")
-_WITH_UNIT = re.compile(r"(.+?)\s*[(\[](.+)[)\]]")
+_WITH_UNIT = re.compile(r"(.+?)\s*[(\[\uff08](.+)[)\]\uff09]")
 
 
 def _heading(name: str, names: list[str]) -> tuple[str, str | None]:

@@ -83,7 +83,7 @@ def read_records(
         *(cells.labels(sheet[name]).cast(pl.String).str.strip_suffix(".0") for name in _LABELS),
         *cells.read_values(sheet, "dv", mark),
         time=_hours(sheet, mark, layout),
-        patient=cells.labels(sheet["id"]),
+        patient=cells.labels(cells.trimmed(sheet["id"]).str.replace(r"^(\d+)\.0*$", "$1")),
     )
     for name in ("patient", "time"):
         refuse(

@@ -1,0 +1,67 @@
+"""Reading and checking an event table, beside polars' bare read of the same file.
+
+python -m benchmarks.reading SPEC EVENTS.csv
+
+Each figure comes from a process of its own, so that its peak memory is its own.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import polars as pl
+
+from model.spec import read_spec
+from training.checking import check_file
+
+
+def measure(spec: Path | None, events: Path) -> tuple[float, float, float, int]:
+    """Wall seconds, processor seconds, peak GB and events. With no spec, of the bare read."""
+    wall, processor = time.perf_counter(), time.process_time()
+    if spec is None:
+        count = len(pl.read_csv(events, infer_schema=False))
+    else:
+        count = check_file(read_spec(spec), events)[1].events
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    return time.perf_counter() - wall, time.process_time() - processor, peak, count
+
+
+def best(spec: Path | None, events: Path, runs: int) -> tuple[float, float, float, int]:
+    fresh = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, fresh, max_tasks_per_child=1) as pool:
+        return min(pool.map(measure, [spec] * runs, [events] * runs))
+
+
+def multiply(events: Path, copies: int, out: Path) -> None:
+    """The same events again, as other patients'."""
+    table = pl.scan_csv(events, infer_schema=False)
+    parts = [table.with_columns(pl.col("patient") + f"-{copy}") for copy in range(copies)]
+    pl.concat(parts).sink_csv(out)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("spec", type=Path)
+    parser.add_argument("events", type=Path)
+    parser.add_argument("--copies", type=int, default=10, help="For the larger file; 1 skips it.")
+    given = parser.parse_args()
+    rows = {
+        "bare read": best(None, given.events, 3),
+        "read and check": best(given.spec, given.events, 3),
+    }
+    if given.copies > 1:
+        with TemporaryDirectory() as folder:
+            multiply(given.events, given.copies, larger := Path(folder, "events.csv"))
+            rows[f"read and check, x{given.copies}"] = best(given.spec, larger, 1)
+    print(f"polars threads: {pl.thread_pool_size()}")
+    print("| | Events | Wall s | Processor s | Peak GB |\n|---|---|---|---|---|")
+    for name, (wall, processor, peak, count) in rows.items():
+        print(f"| {name} | {count:,} | {wall:.2f} | {processor:.2f} | {peak:.2f} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from model import intake
+from model.events import Verdict
+from model.spec import parse_spec
+from training.cohort import take_in_table
+
+SPEC = parse_spec("""
+name = "test"
+time_unit = "h"
+horizon = 10
+outcomes.cells = { family = "poisson", codes = ["http://loinc.org|6690-2"] }
+outcomes.level = { family = "lognormal" }
+treatments.drug = { unit = "mg", weight = "weight", max_hold = 4 }
+covariates.weight = { unit = "kg" }
+covariates.sex = { levels = ["0", "1"], codes = ["female=0", "male=1"] }
+""")
+
+
+def take(*rows, **options):
+    frame = pl.read_csv("\n".join(["time,variable,value,unit", *rows]).encode(), infer_schema=False)
+    return take_in_table(SPEC, frame.with_columns(patient=pl.lit("p")), **options).intake
+
+
+def course(taken):
+    doses = taken.records[0].doses
+    return np.column_stack([doses.time, doses.amount, doses.duration]).round(9).tolist()
+
+
+def test_a_pump_setting_holds_until_the_next_or_max_hold():
+    taken = take(
+        ",weight,50,", "0,drug,1,mcg/kg/min", "1,drug,0,mg/h", "2,drug,2,mg/h", "20,cells,1,"
+    )
+    assert course(taken) == [[0, 3, 1], [2, 8, 4]]
+
+
+def test_an_unreadable_rate_ends_the_record_and_is_never_zero():
+    taken = take("0,drug,2,mg/h", "1,cells,4,", "2,drug,?,mg/h", "3,cells,5,")
+    assert taken.verdict.tolist() == [0, 0, *[Verdict.AFTER_UNKNOWN_RATE] * 2]
+
+
+def test_a_setting_after_the_origin_does_not_stop_the_pump():
+    assert course(take("0,drug,2,mg/h", "3,drug,0,mg/h", origin=1)) == [[0, 8, 4]]
+
+
+def test_two_settings_at_one_time():
+    rows = "0,drug,3,mg/h", "0,drug,1,mg/h", "1,drug,0,mg/h"
+    assert take(*rows).first_fault()[1] == Verdict.CONFLICTING_RATE
+    assert course(take(*rows, repeats="drop")) == [[0, 1, 1]]
+    assert course(take(*rows, repeats="sum")) == [[0, 1, 1], [0, 3, 1]]
+
+
+def test_codes_stand_for_names_and_levels():
+    (record,) = take("0,6690-2,<5,", ",sex,Male,").records
+    assert (record.readings.low[0], record.readings.high[0], record.covariates[1]) == (0, 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "verdict"),
+    [
+        (["0,cells,1.5,"], Verdict.NOT_A_COUNT),
+        (["0,level,0,"], Verdict.NO_FLOOR),
+        (["0,drug,-1,"], Verdict.NEGATIVE_DOSE),
+        (["0,drug,,"], Verdict.NO_AMOUNT),
+        (["0,drug,1,mg/kg"], Verdict.NO_WEIGHT),
+        (["0,drug,<1,"], Verdict.BAD_CENSORING),
+        ([",level,1,"], Verdict.NO_TIME),
+        ([",weight,50,", ",weight,60,"], Verdict.CONFLICTING_COVARIATE),
+    ],
+)
+def test_faults(rows, verdict):
+    assert take(*rows).first_fault()[1] == verdict
+
+
+def test_a_table_taken_in_blocks_equals_one_taken_whole(ward_data, monkeypatch):
+    spec, events = parse_spec(ward_data[0]), ward_data[1].sample(fraction=1, shuffle=True, seed=0)
+    whole = take_in_table(spec, events).intake
+    monkeypatch.setattr(intake, "_BLOCK", 250)
+    blocks = take_in_table(spec, events).intake
+    np.testing.assert_array_equal(whole.value, blocks.value)
+    np.testing.assert_array_equal(whole.verdict, blocks.verdict)
+    for a, b in zip(whole.records, blocks.records, strict=True):
+        np.testing.assert_equal(
+            (vars(a.readings), vars(a.doses)), (vars(b.readings), vars(b.doses))
+        )
+        np.testing.assert_equal((a.covariates, a.end), (b.covariates, b.end))

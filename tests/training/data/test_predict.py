@@ -1,0 +1,76 @@
+import json
+
+import polars as pl
+import pytest
+
+from training import prediction
+
+HEAD = "patient,time,variable,value,unit,duration\n"
+OWN = (
+    "p,,weight,70,,\np,1,MAP,62,,\np,1.5,level,<0.3,,\np,2,pressor,1,mg/h,\np,2.5,grade,1,,\n"
+    "p,3,cooler,1.5,,2\n"
+)
+REQUEST = {
+    "covariates": {"weight": 70},
+    "observations": [
+        {"time": 1, "variable": "MAP", "value": 62},
+        {"time": 1.5, "variable": "level", "value": 0.3, "censor": "below"},
+        {"time": 2.5, "variable": "grade", "value": "1"},
+    ],
+    "treatments": [
+        {"time": 2, "treatment": "pressor", "rate": 1, "unit": "mg/h"},
+        {"time": 3, "treatment": "cooler", "amount": 1.5, "duration": 2},
+    ],
+    "allow_extrapolation": True,
+}
+LATER = "p,5,MAP,90,,\np,6,pressor,0,mg/h,\np,7,cooler,1,,\n"
+
+
+@pytest.fixture
+def predict(run, save, models, tmp_path):
+    def table(text, *options, name="out.parquet"):
+        done = run(
+            "predict", models / "ward", save(HEAD + text), "--out", tmp_path / name, *options
+        )
+        assert done.ok, done.err
+        read = pl.read_csv if name.endswith(".csv") else pl.read_parquet
+        return read(tmp_path / name), done.err
+
+    return table
+
+
+@pytest.mark.parametrize(("later", "origin"), [("", None), (LATER, 4)])
+def test_a_patient_in_a_cohort_gets_the_numbers_of_a_request(
+    predict, run, save, models, monkeypatch, later, origin
+):
+    monkeypatch.setattr(prediction, "_ROWS_HELD", 1)
+    options = ("--origin", origin) if origin else ()
+    table, _ = predict("a,0,MAP,99,,\n" + OWN + later + "z,1,Temp,38,,\n", *options)
+    assert table["patient"].unique(maintain_order=True).to_list() == ["a", "p", "z"]
+    request = save(json.dumps(REQUEST | {"origin": origin}), "request.json")
+    reply = json.loads(run("forecast", models / "ward", request).out)
+    for name, outcome in reply["outcomes"].items():
+        own = table.filter(pl.col("patient") == "p", pl.col("outcome") == name)
+        expected = {f"q{level}": row for level, row in outcome.get("quantiles", {}).items()}
+        expected |= {f"p_{level}": row for level, row in outcome.get("probabilities", {}).items()}
+        expected |= {"mean": outcome["mean"]} if "mean" in outcome else {}
+        assert own["time"].to_list() == reply["times"]
+        for column, row in expected.items():
+            assert own[column].to_list() == pytest.approx(row, rel=1e-6), (name, column)
+
+
+def test_records_that_ended_or_lost_their_pump_rate_are_counted_not_forecast(predict):
+    table, said = predict(
+        OWN + "q,1,MAP,70,,\nq,2,end,death,,\nr,1,pressor,?,mg/h,\n", "--origin", 4
+    )
+    assert set(table["patient"]) == {"p"}
+    assert "ended by the origin, not forecast: 1" in said
+    assert "unreadable pump rate, not forecast: 1" in said
+
+
+def test_csv_keeps_timestamps_and_defuses_formulas(predict):
+    text = "=1+1,2025-01-01T08:00Z,start,,,\n=1+1,2025-01-01T09:00Z,MAP,70,,\n"
+    table, _ = predict(text, "--lead", 1.5, "--quantile", 0.5, name="out.csv")
+    assert table.select("patient", "origin", "time").unique().rows() == [
+        ("'=1+1", "2025-01-01T09:00:00Z", "2025-01-01T10:30:00Z")
+    ]

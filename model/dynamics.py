@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from jaxtyping import Float
@@ -12,6 +13,17 @@ from model.encoder import Encoding
 State = Float[Tensor, "windows paths state"]
 Steer = Callable[[int, State], Float[Tensor, "windows paths noise"]]
 """A posterior's push on the Brownian motion, per unit time, given the step and the state."""
+
+
+class Step(Protocol):
+    def __call__(
+        self,
+        state: Float[Tensor, "*rows paths state"],
+        control: Float[Tensor, "*rows 1 control"],
+        dt: Float[Tensor, "*#rows 1 1"],
+        increment: Float[Tensor, "*#rows paths noise"],
+    ) -> Float[Tensor, "*rows paths state"]:
+        """Advance each row by its own `dt`. The caller owns the noise, so plans can share it."""
 
 
 class Dynamics(nn.Module, ABC):
@@ -33,14 +45,12 @@ class Dynamics(nn.Module, ABC):
         """All that a step needs which is the same for every path, for many steps at once."""
 
     @abstractmethod
-    def step(
-        self,
-        state: Float[Tensor, "*rows paths state"],
-        control: Float[Tensor, "*rows 1 control"],
-        dt: Float[Tensor, "*#rows 1 1"],
-        increment: Float[Tensor, "*#rows paths noise"],
-    ) -> Float[Tensor, "*rows paths state"]:
-        """Advance each row by its own `dt`. The caller owns the noise, so plans can share it."""
+    def exposure_parameters(self) -> list[Tensor]:
+        """The weights through which exposure acts. They start at no effect."""
+
+    @abstractmethod
+    def stepper(self) -> Step:
+        """The step function, with whatever it derives from the weights worked out once."""
 
     def solve(
         self,
@@ -55,7 +65,7 @@ class Dynamics(nn.Module, ABC):
         A posterior with drift `f + g u` is the prior driven by `dW + u dt`, and by Girsanov's
         theorem its KL is the integral of |u|^2 / 2.
         """
-        states, driven = [state], []
+        step, states, driven = self.stepper(), [state], []
         divergence = state.new_zeros(state.shape[:-1])
         steps = zip(control.unbind(1), dt.unbind(1), increments.unbind(1), strict=True)
         for index, (bias, length, increment) in enumerate(steps):
@@ -65,6 +75,6 @@ class Dynamics(nn.Module, ABC):
                 divergence = divergence + (push * shift).sum(-1) / 2
                 increment = increment + shift
                 driven.append(increment)
-            state = self.step(state, bias, length, increment)
+            state = step(state, bias, length, increment)
             states.append(state)
         return torch.stack(states, 1), torch.stack(driven, 1) if driven else increments, divergence

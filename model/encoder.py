@@ -68,7 +68,9 @@ class Encoder(nn.Module):
         direct = [history.summary[:, : self.outcomes].flatten(1), history.static, level[:, -1]]
         direct.append(self._pool(history, exposure))
         if level.shape[-1]:
-            direct.append(self._exposure_at_readings(history, exposure))
+            # Exposure averaged just as each outcome was, so that a linear map can weigh the two.
+            averaged = torch.einsum("wmos,wmc->wosc", history.weights(), level[:, :-1])
+            direct.append(averaged.flatten(1))
         features = torch.cat(direct, dim=-1)
         hidden = self.first(features)
         if self.inputs is not None:
@@ -94,11 +96,3 @@ class Encoder(nn.Module):
         weight = -torch.expm1(-decay) * torch.exp(total - total[:, -1:])
         pooled: Tensor = (weight * candidate).sum(1)
         return pooled
-
-    def _exposure_at_readings(self, history: History, exposure: Exposure) -> Tensor:
-        """Exposure averaged just as each outcome was, so that a linear map can subtract it."""
-        read, times = history.moments[..., 0], exposure.times[:, :-1].float()
-        scales = times.new_tensor(TIME_SCALES)
-        logits = torch.where(read > 0, times, -1e9)[..., None] / scales
-        weights = logits.softmax(dim=1) * read[..., None]
-        return torch.einsum("wmos,wmc->wosc", weights, exposure.level[:, :-1].float()).flatten(1)

@@ -60,7 +60,7 @@ def run_filter(
     generator: torch.Generator,
 ) -> Filtered:
     """Take the ensemble from slot to slot. It needs more than twice as many paths as states."""
-    decoder, device = network.decoder, network.device
+    decoder, step, device = network.decoder, network.dynamics.stepper(), network.device
     knots = np.pad(timeline.times, ((0, 0), (1, 0)))
     exposure = network.compartments(windows, knots)
     controls = network.control(context, exposure[1:].mean_since(exposure[:-1])).unbind(1)
@@ -73,7 +73,7 @@ def run_filter(
     predicted, before, after = [], [], [state]
     for slot, (control, offset, dt) in enumerate(zip(controls, offsets, lengths, strict=True)):
         noise = balanced(torch.randn(state.shape, generator=generator).to(device), state)
-        state = network.dynamics.step(state, control, dt, noise * dt.sqrt())
+        state = step(state, control, dt, noise * dt.sqrt())
         parameters = decoder(state, offset)
         before.append(state)
         predicted.append(parameters)

@@ -1,6 +1,6 @@
 """Simulating one patient under one or more plans, on shared noise."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -16,12 +16,12 @@ from model.paths import OutcomePaths
 from model.reconstruction import reconstruct
 from model.record import Doses, Floats, Window
 from model.rollout import Course, grid, roll
-from model.timeline import relative
+from model.timeline import TICK, relative
 
 PATHS = 512
 """The default number. It is a power of two, as the Sobol net needs."""
 _TOGETHER = 2048
-"""Paths solved at once, across plans: enough to share the overhead, few enough to stay in cache."""
+"""Paths in a batch of plans."""
 
 
 @lru_cache(maxsize=8)
@@ -38,11 +38,15 @@ def forecast(
     plans: Sequence[Doses] | None = None,
     seed: int = 0,
     paths: int = PATHS,
+    together: bool = False,
 ) -> list[dict[str, OutcomePaths]]:
     """Each outcome's paths under each plan, at times up to a horizon after the origin.
 
     A plan is the whole course of doses, those before the origin included. By default there is one:
     the record's own.
+
+    Solving plans `together` is faster when there are few paths. But a row's rounding depends on its
+    place in a batch, so two plans then differ by that even before their doses do.
     """
     spec, size = ensemble.spec, ensemble.noise_size
     noise, shift = (
@@ -55,23 +59,26 @@ def forecast(
     absorbs = any(outcome.absorbing for outcome in spec.outcomes.values())
     wanted = np.concatenate([ahead, knots if absorbs else knots[: len(ahead) == 0]])
     reach = max(int(knots.searchsorted(wanted.max())), 1) + 1
-    windows = [
-        Window(replace(window.record, doses=doses), window.origin)
-        for doses in plans or [window.record.doses]
+    readings = window.record.readings
+    recent = readings[
+        relative(spec, readings.time, window.origin) >= -spec.history / spec.horizon - TICK
     ]
+    whole, window = window, Window(replace(window.record, readings=recent), window.origin)
     generator = torch.Generator().manual_seed(seed + 1)
     shares = [(network, noise.paths(which)) for network, which in ensemble.share(paths)]
     starts = [condition(network, [window], own.start, generator) for network, own in shares]
 
-    def futures() -> Iterator[Tensor]:
-        together = max(_TOGETHER * len(shares) // paths, 1)
-        for first in range(0, len(windows), together):
-            group, parts = windows[first : first + together], []
-            for (network, own), (context, state) in zip(shares, starts, strict=True):
-                course = Course.of(network, group, knots[:reach], wanted)
-                many = context.expand(len(group), -1), state.expand(len(group), -1, -1)
-                parts.append(roll(network, *many, course, own).parameters)
-            yield from torch.cat(parts, dim=2)
+    def under(courses: Sequence[Doses]) -> Tensor:
+        planned = [Window(replace(window.record, doses=each), window.origin) for each in courses]
+        parts = []
+        for (network, own), (context, state) in zip(shares, starts, strict=True):
+            course = Course.of(network, planned, knots[:reach], wanted)
+            start = context.expand(len(planned), -1), state.expand(len(planned), -1, -1)
+            parts.append(roll(network, *start, course, own).parameters)
+        return torch.cat(parts, dim=2)
+
+    plans, size = plans or [window.record.doses], max(_TOGETHER // paths, 1) if together else 1
+    futures = (each for at in range(0, len(plans), size) for each in under(plans[at : at + size]))
 
     before = None
     if past.any():
@@ -83,7 +90,7 @@ def forecast(
     order = np.argsort(np.argsort(~past, kind="stable"))
     widths = [emission.width for emission in ensemble.emissions]
     results = []
-    for future in futures():
+    for future in futures:
         asked = future[: len(ahead)]
         if before is not None:
             asked = torch.cat([before, asked])[order]
@@ -95,7 +102,7 @@ def forecast(
             if isinstance(emission, Ordinal) and emission.absorbing is not None:
                 hazard = emission.hazard(future[len(ahead) :].split(widths, -1)[index])
                 survival = _survival(hazard, knots, at)
-                survival[times >= _absorbed_at(window, index, emission.absorbing)] = 0
+                survival[times >= _absorbed_at(whole, index, emission.absorbing)] = 0
             outcomes[name] = OutcomePaths(emission, own, shift, survival, seed + index)
         results.append(outcomes)
     return results

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.functional import pad
 
 from model.record import Floats, Ints, Window
 from model.scaling import Scaler
@@ -30,6 +31,25 @@ class History:
     """The recent moments, then the origin. Spare places, at the front, repeat the first."""
     moments: Float[Tensor, "windows moments outcome_channels MOMENT"]
     """Whether it was read, the value held, its change, and the time that change took."""
+
+    def weights(self) -> Float[Tensor, "windows moments outcome_channels scales"]:
+        """How much each recent reading counts in each of its outcome's moving averages."""
+        read = self.moments[..., 0]
+        times = as_tensor(self.times[:, :-1, None], read.device)
+        logits = torch.where(read > 0, times, -1e9)[..., None] / times.new_tensor(TIME_SCALES)
+        return logits.softmax(dim=1) * read[..., None]
+
+    def without(self, response: Float[Tensor, "windows moments outcome_channels"]) -> "History":
+        """The history less the treatments' usual part in it.
+
+        Otherwise the encoder would have to relearn that part whenever training revised an effect,
+        and would hold the effect back meanwhile.
+        """
+        averaged = (self.weights() * response[..., None]).sum(1)
+        others = self.summary.shape[1] - averaged.shape[1]
+        summary = self.summary - pad(averaged, (0, SUMMARY - len(TIME_SCALES), 0, others))
+        moments = self.moments - pad(response[..., None], (1, MOMENT - 2))
+        return History(summary, self.static, self.times, moments)
 
 
 def known(scaler: Scaler, windows: Sequence[Window]) -> Pooled:

@@ -20,6 +20,8 @@ from model.timeline import Pooled
 class Network(nn.Module):
     undeclared: Tensor
     """The exposure channels that may drive the state. A declared effect has no such route."""
+    channel_of: Tensor
+    """From modelled variables to the encoder's channels, for outcomes that have a location."""
 
     def __init__(self, scaler: Scaler) -> None:
         super().__init__()
@@ -31,20 +33,24 @@ class Network(nn.Module):
         self.compartments = Compartments(spec)
         exposures = self.compartments.channels
         self.encoder = Encoder(scaler, exposures=exposures, latent=latent, width=width)
-        kind = LatentSDE
+        traits, kind = min(len(spec.treatments), latent // 3), LatentSDE
         if spec.model.solver == "torchsde":
             from model.reference import ReferenceSDE  # torchsde is slow to import.
 
             kind = ReferenceSDE
         self.dynamics: Dynamics = kind(
-            latent=latent, hidden=hidden, exposures=exposures, steps=spec.steps
+            latent=latent, hidden=hidden, exposures=exposures, steps=spec.steps, traits=traits
         )
-        self.decoder = Decoder(scaler, latent=latent)
+        self.decoder = Decoder(scaler, latent=latent, traits=traits)
         self.posterior = Posterior(
             variables=len(spec.modelled), latent=latent, exposures=exposures, steps=spec.steps
         )
         undeclared = torch.tensor([not each.effects for each in spec.treatments.values()])
         self.register_buffer("undeclared", undeclared.repeat_interleave(CHANNELS), persistent=False)
+        channel_of = torch.zeros(len(spec.modelled), scaler.outcome_channels)
+        for index, outcome in enumerate(spec.outcomes.values()):
+            channel_of[index, scaler.first_channel[index]] = outcome.family != "categorical"
+        self.register_buffer("channel_of", channel_of, persistent=False)
 
     @property
     def device(self) -> torch.device:
@@ -60,10 +66,19 @@ class Network(nn.Module):
         """Encode each window's history, or only the part of it in `readings`."""
         pooled = known(self.scaler, windows) if readings is None else readings
         history = read_history(self.scaler, windows, pooled, self.device)
-        encoding: Encoding = self.encoder(
-            history, self.compartments(windows, history.times), dropout
-        )
+        exposure = self.compartments(windows, history.times)
+        if self.spec.treatments:
+            usual = self.decoder.response.usual(exposure.level[:, :-1], self.compartments)
+            history = history.without(usual @ self.channel_of)
+        encoding: Encoding = self.encoder(history, exposure, dropout)
         return encoding
+
+    def hold_effects(self) -> None:
+        """Drop the gradients of whatever decides how exposure acts."""
+        for parameter in (*self.compartments.parameters(), *self.decoder.response.parameters()):
+            parameter.grad = None
+        for parameter in self.dynamics.exposure_parameters():
+            parameter.grad = None
 
     def control(self, context: Tensor, exposure: Tensor) -> Tensor:
         return self.dynamics.control(context, exposure * self.undeclared)

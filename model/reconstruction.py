@@ -10,14 +10,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from model.conditioning import condition, modelled_readings
+from model.conditioning import condition, readings_between
 from model.filter import run_filter, smooth
 from model.network import Network
 from model.record import Floats, Window
-from model.timeline import Timeline, as_tensor, relative
-
-_MOST_SLOTS = 192
-"""Denser readings are thinned evenly, since the filter takes them one at a time."""
+from model.timeline import as_tensor, relative
 
 
 def reconstruct(
@@ -47,11 +44,7 @@ def _block(
     if spec.time_zero:
         begin = max(begin, min(0.0, float(times.min())))
     start = [Window(window.record, begin)]
-    pooled = modelled_readings(network, start, [end])
-    slot, (count,) = pooled.slots()
-    pooled = pooled[(count - 1 - slot) % (count // _MOST_SLOTS + 1) == 0]
-    until = relative(spec, np.array([end]), begin)
-    timeline = Timeline.of(network.scaler, pooled, device, step=1 / spec.steps, until=until)
+    timeline, _ = readings_between(network, start, [end], stepped=True)
     noise = torch.randn(1, paths, network.dynamics.size, generator=generator).to(device)
     context, state = condition(network, start, noise, generator)
     (states,) = smooth(run_filter(network, start, context, state, timeline, generator))

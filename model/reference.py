@@ -16,11 +16,12 @@ class StepwiseSDE:
     noise_type, sde_type = "diagonal", "ito"
 
     def __init__(self, sde: LatentSDE, control: Tensor, dt: Tensor, steer: Steer | None) -> None:
-        self.sde, self.control, self.dt, self.steer = sde, control, dt, steer
+        self.coefficients = sde.coefficients()
+        self.control, self.dt, self.steer = control, dt, steer
 
     def _terms(self, t: Tensor, y: Tensor, steer: Steer | None) -> tuple[Tensor, Tensor]:
         index, state = int(t), y.unflatten(0, (len(self.control), -1))
-        drift, diffusion = self.sde.coefficients(state, self.control[:, index])
+        drift, diffusion = self.coefficients(state, self.control[:, index])
         if steer is not None:
             drift = drift + diffusion * steer(index, state)
         dt = self.dt[:, index]

@@ -113,7 +113,7 @@ def roll(
                 (share * (1 - share) * dt).sqrt(), part.at_steps(noise.bridges)
             )
             control = network.control(context, part.partial_exposure)
-            reached = dynamics.step(part.at_steps(states), control, share * dt, partial)
+            reached = dynamics.stepper()(part.at_steps(states), control, share * dt, partial)
         parameters.append(network.decoder(reached, network.offsets(context, part.level)))
     return Rollout(torch.cat(parameters, dim=1), states[:, -1], divergence)
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from model.errors import SpecError
 
 Family = Literal["gaussian", "student_t", "lognormal", "poisson", "ordinal", "categorical"]
-Objective = Literal["rollout", "filter", "elbo"]
+Objective = Literal["rollout", "filter", "record", "elbo"]
 TimeUnit = Literal["s", "min", "h", "d", "wk", "mo", "a"]
 Positive = Annotated[float, Field(gt=0)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -62,6 +62,8 @@ class Outcome(Variable):
     family: Family
     absorbing: str | None = None
     floor: Positive | None = None
+    kinetics: str | None = None
+    """The treatment whose concentration this is, for a compartment model to forecast."""
 
     @model_validator(mode="after")
     def _fits_family(self) -> Self:
@@ -73,8 +75,8 @@ class Outcome(Variable):
                 raise ValueError("`absorbing` needs an ordinal outcome of three or more levels")
             if self.absorbing not in (levels[0], levels[-1]):
                 raise ValueError("`absorbing` is the first or the last of `levels`")
-        if self.floor is not None and self.family != "lognormal":
-            raise ValueError("only a lognormal outcome has a `floor`")
+        if (self.floor or self.kinetics) and self.family != "lognormal":
+            raise ValueError("only a lognormal outcome has a `floor` or `kinetics`")
         return self
 
 
@@ -147,6 +149,9 @@ class Spec(Section):
             taken.add(fold(name))
         for name, treatment in self.treatments.items():
             self._check_treatment(name, treatment)
+        for name, outcome in self.outcomes.items():
+            if outcome.kinetics is not None and outcome.kinetics not in self.treatments:
+                raise ValueError(f"the `kinetics` of {name} must name one of the treatments")
         if self.reactive and self.training.objective == "rollout":
             raise ValueError(
                 'the "rollout" objective learns a reactive treatment\'s effect backwards. Leave '

@@ -70,17 +70,17 @@ def settle(spec: Spec, records: Sequence[Record]) -> Spec:
     steps = int(np.clip(round(spec.horizon / usual_gap), 12, 32))
     length = float(np.quantile([record.end - record.first for record in records], 0.9))
     readings = sum(int((r.readings.variable < len(spec.outcomes)).sum()) for r in records)
-    small, filtered = readings < 5000, spec.objective == "filter"
+    small = readings < 5000
     model = {
         "step": spec.horizon / (spec.steps if spec.model.step else steps),
         "history": spec.horizon * float(np.clip(math.ceil(length / spec.horizon - 1e-6), 1, 10)),
         "latent": min(4 + 4 * len(spec.modelled), 16),
-        "hidden": 32 if small or filtered else 64,
+        "hidden": 32,
         "encoder": 32 if small else 128 if spec.inputs else 64,
     }
     training = {
         "objective": spec.objective,
-        "steps": int(np.clip(round(5 * math.sqrt(readings), -2), 300, 2500)),
+        "steps": int(np.clip(round(3 * math.sqrt(readings), -2), 300, 1500)),
         "batch": 32 if small or spec.objective == "elbo" else 128,
         "dropout": 0.15 if spec.inputs and not spec.reactive else 0.0,
     }

@@ -13,12 +13,17 @@ from torch import Tensor
 from model.errors import TrainingError
 from model.network import Network
 from model.scaling import Scaler
+from model.timeline import as_tensor
+from training.linear_start import linear_start
 from training.objectives import LOSSES, Chance, validation_loss
 from training.sampling import Origins
 
 _CHECKS = 20
 """Validations in a run that is not stopped early."""
-_VALIDATION_BATCHES = 16
+_VALIDATION_BATCHES = 12
+_SETTLING = 0.4
+"""For this share of the steps effects stay at their linear estimate, while the rest learns to
+read a history. Until it can, the doses would be credited with what it misses."""
 _MOST_FAILURES = 10
 """Steps in a row whose loss or gradient is not finite, before the fit is given up."""
 
@@ -29,6 +34,7 @@ class Position:
     best_step: int = 0
     best_loss: float = math.inf
     checks_since_best: int = 0
+    failures: int = 0
 
 
 class Fitter:
@@ -66,10 +72,13 @@ class Fitter:
     def _measure_exposure(self, random: np.random.Generator) -> None:
         """Scale each compartment by its size among patients who had the treatment."""
         compartments, windows = self.network.compartments, self.training.draw(2048, random)
-        level = compartments(windows, np.sort(random.random((len(windows), 4)))).level
+        level = compartments(windows, random.random((len(windows), 4))).level
         treated = (level.amax(1) > 0).sum(0).clamp(min=1)
         size = (level.square().mean(1).sum(0) / treated).sqrt()
         compartments.typical.copy_(torch.where(size > 0, size, 1.0))
+        if compartments.channels:
+            weights = as_tensor(linear_start(self.network, self.training.records), size.device)
+            self.network.decoder.response.start_from(weights, compartments)
 
     @property
     def done(self) -> bool:
@@ -78,10 +87,10 @@ class Fitter:
 
     def advance(self, on_step: Callable[[], None]) -> None:
         """Train up to the next validation, and keep the averaged weights if they are the best."""
-        position, failures = self.position, 0
+        position = self.position
         for _ in range(min(math.ceil(self.steps / _CHECKS), self.steps - position.step)):
-            failures = 0 if self._step(position.step) else failures + 1
-            if failures >= _MOST_FAILURES:
+            position.failures = 0 if self.learn(position.step) else position.failures + 1
+            if position.failures >= min(_MOST_FAILURES, self.steps):
                 raise self._diverged()
             position.step += 1
             on_step()
@@ -100,7 +109,8 @@ class Fitter:
             "written. Give each outcome a plausible `range`, or lower `training.learning_rate`."
         )
 
-    def _step(self, step: int) -> bool:
+    def learn(self, step: int) -> bool:
+        """Take one step, unless its loss or gradient is not finite."""
         chance, network = Chance.seeded(*self.key, step + 1), self.network
         loss = LOSSES[network.spec.objective](
             network, self.training.draw(self.batch, chance.numpy), chance
@@ -109,6 +119,8 @@ class Fitter:
             return True
         self.optimiser.zero_grad()
         (loss.total / loss.readings).backward()
+        if step < _SETTLING * self.steps:
+            network.hold_effects()
         norm = torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
         if not (loss.total.isfinite() and norm.isfinite()):
             return False
@@ -127,9 +139,10 @@ class Fitter:
     def _validate(self) -> float:
         """On the same windows and noise each time, so that differences are the weights' own."""
         total = readings = 0.0
-        for batch in range(min(_VALIDATION_BATCHES, math.ceil(len(self.validation.anchor) / 64))):
+        size = max(self.batch, 64)
+        for batch in range(min(_VALIDATION_BATCHES, math.ceil(len(self.validation.anchor) / size))):
             chance = Chance.seeded(batch)
-            loss = validation_loss(self.average, self.validation.draw(128, chance.numpy), chance)
+            loss = validation_loss(self.average, self.validation.draw(size, chance.numpy), chance)
             total, readings = total + float(loss.total), readings + loss.readings
         return total / max(readings, 1)
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.conditioning import condition, follow_record
+from model.conditioning import condition, follow_with_filter, follow_with_posterior
 from model.encoder import Dropout, Encoding
 from model.filter import balanced, run_filter
 from model.history import known
@@ -15,7 +15,7 @@ from model.network import Network
 from model.noise import Noise, uniform
 from model.record import Window
 from model.rollout import Course, grid, roll, roll_posterior
-from model.spec import Objective
+from model.spec import Objective, Spec
 from model.timeline import Pooled, Timeline, as_tensor
 from training.sampling import hide_covariates, hide_history
 
@@ -140,15 +140,31 @@ def filter_loss(network: Network, windows: Sequence[Window], chance: Chance) -> 
     return _filtered(network, windows, encoding.context, state, chance)
 
 
-def elbo_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
-    """The paper's bound over whole records; of a long one, a history and a horizon's worth."""
-    spec = network.spec
+def _whole(spec: Spec, windows: Sequence[Window]) -> tuple[list[Window], float]:
+    """Windows at their records' ends and how far back they reach: a history and a horizon."""
     reach = spec.history + spec.horizon
-    whole = [
-        Window(w.record, min(w.record.end, max(w.origin + spec.horizon, w.record.first + reach)))
-        for w in windows
-    ]
-    _, timeline, guided = follow_record(network, whole, reach, 2, chance.torch)
+    ends = (
+        min(w.record.end, max(w.origin + spec.horizon, w.record.first + reach)) for w in windows
+    )
+    return [Window(w.record, end) for w, end in zip(windows, ends, strict=True)], reach
+
+
+def record_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
+    """The filter likelihood of whole records.
+
+    Where each patient keeps to one regimen, an encoder learns the level that the regimen leads to
+    and forecasts that level under any plan. From the record's start, only the doses can explain it.
+    """
+    noise = _ensemble_noise(network, len(windows), chance)
+    whole, reach = _whole(network.spec, windows)
+    _, timeline, filtered = follow_with_filter(network, whole, reach, noise, chance.torch)
+    return Loss(-filtered.log_evidence.sum(), float(timeline.present.sum()))
+
+
+def elbo_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
+    """The paper's bound, over whole records."""
+    whole, reach = _whole(network.spec, windows)
+    _, timeline, guided = follow_with_posterior(network, whole, reach, 2, chance.torch)
     elbo = _log_likelihood(network, guided.parameters, timeline) - guided.divergence.mean(-1)
     return Loss(-elbo.sum(), float(timeline.present.sum()))
 
@@ -156,12 +172,15 @@ def elbo_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Lo
 LOSSES: dict[Objective, Callable[[Network, Sequence[Window], Chance], Loss]] = {
     "rollout": rollout_loss,
     "filter": filter_loss,
+    "record": record_loss,
     "elbo": elbo_loss,
 }
 
 
 def validation_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
     """What stopping goes by. Rollouts under reactive doses would favour the confounded model."""
+    if network.spec.objective == "record":
+        return record_loss(network, windows, chance)
     if network.spec.reactive:
         start = _ensemble_noise(network, len(windows), chance)
         return _filtered(

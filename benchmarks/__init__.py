@@ -1,0 +1,1 @@
+"""Accuracy and speed beside peers. Each module is run with `python -m`."""

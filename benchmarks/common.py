@@ -1,0 +1,49 @@
+"""What the benchmarks share."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+
+from model import checkpoint
+from model.record import Doses, Record
+from model.spec import parse_spec
+from training.cohort import load_cohort
+from training.train import train
+
+torch.set_num_threads(1)
+
+
+def trained(simulation, folder: Path, seed: int = 0, spec: str | None = None):
+    """A model of the simulation with default settings, kept in `folder` for a later run."""
+    if not checkpoint.is_checkpoint(folder):
+        parsed = parse_spec(spec or simulation.spec)
+        train(parsed, load_cohort(parsed, simulation.events), folder, seed=seed, resume=True)
+    return checkpoint.load(folder)
+
+
+def course(spec, record: Record, origin: float, planned: pl.DataFrame) -> Doses:
+    """The record's doses before the origin, and then a simulator's plan."""
+    index = {name: position for position, name in enumerate(spec.treatments)}
+    future = Doses(
+        planned["time"].cast(pl.Float64).to_numpy(),
+        np.array([index[name] for name in planned["treatment"]], dtype=np.int64),
+        planned["amount"].cast(pl.Float64).to_numpy(),
+        planned["duration"].cast(pl.Float64).fill_null(0).to_numpy(),
+        np.zeros(len(planned), dtype=np.int64),
+    )
+    return Doses.join([record.doses.within(-np.inf, origin), future])
+
+
+def interval(rows: pl.DataFrame, numerator: pl.Expr, denominator: pl.Expr) -> str:
+    """A ratio of sums, in percent, with its 95% bootstrap interval over patients."""
+    sums = rows.group_by("patient").agg(top=numerator.sum(), bottom=denominator.sum())
+    top, bottom = sums.sort("patient").select("top", "bottom").to_numpy().T
+    drawn = np.random.default_rng(0).integers(len(top), size=(2000, len(top)))
+    low, high = 100 * np.quantile(top[drawn].sum(1) / bottom[drawn].sum(1), (0.025, 0.975))
+    return f"{100 * top.sum() / bottom.sum():.1f}% ({low:.1f} to {high:.1f})"
+
+
+def row(*cells) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

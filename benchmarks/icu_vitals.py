@@ -1,0 +1,90 @@
+"""ICU vitals from 24 h to 48 h on PhysioNet 2012's test stays, beside LightGBM."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import typer
+
+from benchmarks.common import interval, row
+from benchmarks.peers import icu_lightgbm
+from model import checkpoint
+from model.record import Window
+from training.cohort import load_cohort
+from training.evaluation import score_readings, summarise
+from training.readers.physionet import read_physionet2012
+from training.scores import coverage, crps
+
+ORIGIN = 24.0
+LEVELS = (np.arange(400) + 0.5) / 400
+
+
+def only_vitals(record, origin):
+    """No other variable and no covariate."""
+    vitals = record.readings[record.readings.variable < 3]
+    return replace(record, readings=vitals, covariates=np.full_like(record.covariates, np.nan))
+
+
+def one_hour(record, origin):
+    return replace(record, readings=record.readings.between(origin - 1, np.inf))
+
+
+def scored(ensemble, cohort, origin=ORIGIN, cut=lambda record, origin: record) -> pl.DataFrame:
+    table = score_readings(ensemble, (Window(cut(r, origin), origin) for r in cohort.records))
+    ranks = table["before"].to_numpy(), table["through"].to_numpy()
+    return table.with_columns(
+        patient=pl.Series(cohort.patients).gather(table["window"]),
+        in_50=coverage(*ranks, 0.5),
+        in_90=coverage(*ranks, 0.9),
+    )
+
+
+def covered(rows: pl.DataFrame) -> list[str]:
+    return [interval(rows, pl.col(name), pl.col(name) * 0 + 1) for name in ("in_50", "in_90")]
+
+
+def main(sources: list[Path], model: str = "icu-vitals"):
+    """SOURCES are set-a.tar.gz and set-b.tar.gz."""
+    ensemble = checkpoint.load(checkpoint.locate(model)).ensemble
+    spec, events = ensemble.spec, read_physionet2012(sources)
+    cohort = load_cohort(spec, events)
+    test = cohort.only(cohort.marked("test"))
+    groups = (set(part.patients) for part in (*cohort.split(spec.training.validation), test))
+    peer = icu_lightgbm.forecast(events, *groups, LEVELS)
+    ours = scored(ensemble, test)
+
+    row("Vital", "Last value", "LightGBM", "itocast", "CRPS against LightGBM", "In 50%", "In 90%")
+    for name in spec.outcomes:
+        order = ("patient", "time", "value")
+        mine, theirs = ours.filter(outcome=name).sort(order), peer.filter(variable=name).sort(order)
+        assert np.allclose(mine["value"], theirs["value"]), "The two must score the same readings."
+        rival = crps(theirs["quantiles"].to_numpy().astype(float), theirs["value"].to_numpy())
+        rival_rmse = ((theirs["mean"] - theirs["value"]) ** 2).mean() ** 0.5
+        score = summarise(ours, name, 0, spec.horizon)
+        row(
+            name,
+            f"{score.last_value_rmse:.4g} / {score.last_value_crps:.4g}",
+            f"{rival_rmse:.4g} / {rival.mean():.4g}",
+            f"{score.rmse:.4g} / {score.crps:.4g}",
+            interval(
+                mine.with_columns(rival=rival), pl.col("crps") - pl.col("rival"), pl.col("rival")
+            ),
+            *covered(mine),
+        )
+
+    row("The caller sends", "Vital", "CRPS", "In 50%", "In 90%")
+    for label, options in {
+        "Only the three vitals": {"cut": only_vitals},
+        "Only the last hour": {"cut": one_hour},
+        "Everything, at hour 1": {"origin": 1.0},
+        "Everything, at hour 42": {"origin": 42.0},
+    }.items():
+        table = scored(ensemble, test, **options)
+        for name in spec.outcomes:
+            mine = table.filter(outcome=name)
+            row(label, name, f"{mine['crps'].mean():.4g}", *covered(mine))
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,93 @@
+import copy
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from model import checkpoint
+from model.errors import CheckpointError
+
+
+@pytest.fixture
+def folder(models, tmp_path):
+    return Path(shutil.copytree(models / "ward", tmp_path / "ward"))
+
+
+def flipped(content):
+    return content[:-5] + bytes([content[-5] ^ 1]) + content[-4:]
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("weights.safetensors", lambda content: content[:-100], "truncated or altered"),
+        ("weights.safetensors", flipped, "truncated or altered"),
+        ("manifest.json", lambda content: content[:200], "truncated or damaged"),
+        ("manifest.json", lambda content: b"[]", "truncated or damaged"),
+        ("manifest.json", lambda content: content.replace(b'"Cel"', b'"K"'), "altered"),
+        ("manifest.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "newer"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused_by_name(folder, name, damage, cause):
+    (folder / name).write_bytes(damage((folder / name).read_bytes()))
+    with pytest.raises(CheckpointError, match=cause) as refusal:
+        checkpoint.load(folder)
+    assert str(folder / name) in str(refusal.value)
+
+
+def test_a_manifest_with_other_line_ends_is_the_same_version(folder, ward):
+    manifest = folder / "manifest.json"
+    manifest.write_bytes(manifest.read_bytes().replace(b"\n", b"\r\n"))
+    assert checkpoint.load(folder).digest == ward.digest
+
+
+def test_weights_that_are_not_finite_never_replace_good_ones(folder, ward):
+    broken = copy.deepcopy(ward.ensemble)
+    next(broken.parameters()).fill_(float("nan"))
+    with pytest.raises(CheckpointError, match="not finite"):
+        checkpoint.save(folder, ward.manifest, broken)
+    assert checkpoint.load(folder).digest == ward.digest
+
+
+@pytest.mark.parametrize("renames", range(5))
+def test_a_save_cut_short_leaves_the_old_model_or_the_new(folder, ward, monkeypatch, renames):
+    changed = copy.deepcopy(ward.ensemble)
+    next(changed.parameters()).add_(1)
+    allowed = iter(range(renames))
+
+    def limited(move):
+        def attempt(self, target):
+            if next(allowed, None) is None:
+                raise OSError("power cut")
+            return move(self, target)
+
+        return attempt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", limited(Path.replace))
+        patch.setattr(Path, "rename", limited(Path.rename))
+        with pytest.raises(OSError, match="power cut"):
+            checkpoint.save(folder, ward.manifest, changed)
+    survivor = checkpoint.load(folder).digest
+    new = checkpoint.save(folder, ward.manifest, changed)
+    assert survivor == (new if renames >= 3 else ward.digest)
+    assert sorted(each.name for each in folder.iterdir()) == [
+        "manifest.json",
+        "weights.safetensors",
+    ]
+
+
+def test_a_manifest_holds_no_identifier_and_no_patients_extreme(folder, ward_data):
+    text, events = (folder / "manifest.json").read_text(), ward_data[1]
+    assert not any(f'"{patient}"' in text for patient in events["patient"].unique())
+    readings = events.filter(variable="MAP")["value"].cast(float)
+    assert not {readings.min(), readings.max()} & set(json.loads(text)["seen"]["ranges"]["MAP"])
+
+
+def test_each_bundled_model_opens_under_its_name_and_is_small():
+    folders = sorted(checkpoint.BUNDLED.glob("*"))
+    assert [each.name for each in folders] == ["icu-vitals", "lung-cancer", "vasopressor"]
+    for folder in folders:
+        assert checkpoint.load(folder).manifest.spec.name == folder.name
+        assert sum(each.stat().st_size for each in folder.iterdir()) < 3_000_000

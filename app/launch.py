@@ -11,6 +11,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from app.service.logs import log_config
+from app.service.memory import fix_thresholds
 from app.settings import Settings, is_loopback
 from app.store import keys
 from app.store.schema import open_store
@@ -20,6 +21,7 @@ from model.errors import ItocastError
 def start_worker() -> ASGIApp:
     """Uvicorn calls this in each worker, which takes its settings from the environment."""
     logging.captureWarnings(True)
+    fix_thresholds()
     # Imports make few cycles and many objects. Collecting among them would slow the start, and
     # later stall a request for a tenth of a second.
     gc.disable()

@@ -39,7 +39,7 @@ def _document(app: FastAPI, cards: list[Card]) -> dict[str, Any]:
     schema = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
-    kinds = [Problem, *(kind for kind, _ in _BODIES.values())]
+    kinds: list[type[BaseModel]] = [Problem, *(kind for kind, _ in _BODIES.values())]
     _, found = models_json_schema([(kind, "validation") for kind in kinds], ref_template=_REF)
     schema["components"]["schemas"] |= found["$defs"]
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -9,7 +9,7 @@ import numpy as np
 from model.errors import RequestError
 
 MAX_DEPTH = 64
-MAX_VALUES = 400_000
+MAX_VALUES = 300_000
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
 _DEPTH_CHANGE = np.zeros(256, dtype=np.int8)
 _DEPTH_CHANGE[list(b"[{")], _DEPTH_CHANGE[list(b"]}")] = 1, -1

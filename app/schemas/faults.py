@@ -48,10 +48,13 @@ def parse(kind: type[Parsed], body: bytes) -> Parsed:
     try:
         return kind.model_validate_json(body.removeprefix(codecs.BOM_UTF8))
     except ValidationError as error:
-        if error.error_count() > _MOST_READ:
-            message = f"There are {error.error_count()} faults. Send a small part to see which."
-            raise RequestError("invalid_request", "", message) from None
-        raise MalformedError(faults(error.errors(include_input=False, include_url=False))) from None
+        if (count := error.error_count()) <= _MOST_READ:
+            found = faults(error.errors(include_input=False, include_url=False))
+        else:
+            message = f"There are {count} faults. Send a small part to see which."
+            found = [RequestError("invalid_request", "", message)]
+    # Raised out here, so that it does not keep pydantic's error, and all its input, alive.
+    raise MalformedError(found)
 
 
 class _Kind(BaseModel):

@@ -81,7 +81,8 @@ class Addition:
 
 def history(facts: bytes, events: Sequence[Event]) -> dict[str, Any]:
     """A stored record, shaped as `History` and ready for orjson."""
-    document = {"start": None, "observations": [], "treatments": None} | orjson.loads(facts)
+    document: dict[str, Any] = {"start": None, "observations": [], "treatments": None}
+    document |= orjson.loads(facts)
     for event in events:
         if event.kind and event.body:
             document[event.kind].append(orjson.Fragment(event.body))

@@ -10,6 +10,7 @@ from app.registry import Registry
 from app.schemas.service import Kind
 from app.service.forecaster import Forecaster
 from app.service.live import unknown_patient
+from app.service.memory import tidily
 from app.service.metrics import Metrics
 from app.service.upkeep import Upkeep
 from app.settings import Settings
@@ -45,7 +46,8 @@ class Worker:
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result:
         """Work that has not begun is dropped when its request's deadline passes."""
-        return await asyncio.wrap_future(self._computing.submit(work, *args, **kwargs))
+        job = partial(work, *args, **kwargs)
+        return await asyncio.wrap_future(self._computing.submit(lambda: tidily(job)))
 
     async def store(
         self, work: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs

@@ -71,7 +71,9 @@ def fetch(database: Database, caller: str, id: UUID) -> tuple[Entry, dict[str, A
     whole = select(*(forecasts.c[field.name] for field in fields(Entry)))
     with database.snapshot() as connection:
         heading = connection.execute(_HEADINGS.where(mine)).mappings().first()
-        return heading and (Entry(*connection.execute(whole.where(mine)).one()), dict(heading))
+        if heading is None:
+            return None
+        return Entry(*connection.execute(whole.where(mine)).one()), dict(heading)
 
 
 def listed(

@@ -1,0 +1,29 @@
+"""Giving memory back to the system after a large request, which glibc does not do by itself."""
+
+import ctypes
+import platform
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+Result = TypeVar("Result")
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LONG_SECONDS = 0.1
+
+
+def fix_thresholds() -> None:
+    """Left alone, they grow until the largest arrays come from heaps that only ever fragment."""
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+
+
+def tidily(work: Callable[[], Result]) -> Result:
+    """Only long work can have used much, and only there is the tidying's time negligible."""
+    began = time.thread_time()
+    try:
+        return work()
+    finally:
+        if _GLIBC and time.thread_time() - began > _LONG_SECONDS:
+            _GLIBC.malloc_trim(0)

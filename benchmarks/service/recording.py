@@ -1,0 +1,74 @@
+"""What recording and erasing cost: python -m benchmarks.service.recording"""
+
+import json
+import sqlite3
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import psycopg
+
+from app.card import card
+from app.service.worker import Worker
+from app.settings import Settings
+from app.store import audit
+from benchmarks.service.harness import arguments
+from tests.app.service.cluster import running_cluster
+
+
+def timed(work, *given) -> float:
+    began = time.perf_counter()
+    work(*given)
+    return time.perf_counter() - began
+
+
+def measure(name: str, url: str, driver, mark: str, options) -> None:
+    """`driver` is a bare connection that commits each statement. The three take turns."""
+    with closing(Worker(Settings(models=options.models, database_url=url))) as worker:
+        worker.registry.refresh()
+        checkpoint = worker.registry.models[options.model]
+        body = json.dumps(card(checkpoint).example).encode()
+        entry, _ = worker.forecaster.answer("local", checkpoint, "forecast", body)
+        payload, insert = entry.request + entry.result, f"INSERT INTO bare VALUES ({mark})"
+        driver.execute("CREATE TABLE bare (content BYTEA)")
+        times = []
+        for _ in range(options.commits):
+            entry = replace(entry, id=audit.new_id(datetime.now(UTC)))
+            times.append(
+                (
+                    timed(driver.execute, insert, [b"x"]),
+                    timed(driver.execute, insert, [payload]),
+                    timed(audit.record, worker.database, entry),
+                )
+            )
+        for statistic in (np.median, np.mean):
+            byte, same, ours = 1000 * statistic(times, axis=0)
+            print(
+                f"{name}, {statistic.__name__}: recording {ours:.3f} ms; a bare commit of one byte "
+                f"{byte:.3f} ms ({ours / byte:.2f}x), of the same {len(payload)} bytes "
+                f"{same:.3f} ms ({ours / same:.2f}x)"
+            )
+        erasing = timed(audit.erase, worker.database, "local", entry.id)
+        print(f"{name}: erasing one forecast took {erasing:.3f} s")
+
+
+def main() -> None:
+    options = arguments(__doc__, commits=5000)
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "store.db")
+        with closing(sqlite3.connect(file, isolation_level=None)) as driver:
+            driver.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL")
+            measure("SQLite", f"sqlite:///{file}", driver, "?", options)
+            print(f"SQLite: the file held {file.stat().st_size / 1e6:.0f} MB")
+    with running_cluster() as cluster:
+        url = cluster.new_store()
+        with psycopg.connect(url, autocommit=True) as driver:
+            measure("PostgreSQL", url, driver, "%b", options)
+
+
+if __name__ == "__main__":
+    main()

@@ -46,7 +46,7 @@ class ComparisonBody(NamesPatient, ComparisonRequest):
     pass
 
 
-Kind = Literal["forecast", "comparison"]
+Kind = Literal["forecast", "comparison", "search"]
 Body = ForecastBody | ComparisonBody
 BODIES: dict[str, type[Body]] = {"forecast": ForecastBody, "comparison": ComparisonBody}
 

@@ -101,9 +101,9 @@ def in_short(found: Findings) -> str:
     return "\n  ".join([_headline(found), *lines])
 
 
-def read_cohort(spec: Spec, path: Path, layout: Layout = PLAIN) -> Cohort:
+def read_cohort(spec: Spec, path: Path, layout: Layout = PLAIN, *, to_train: bool = True) -> Cohort:
     """A file's records under the rules of `check`, with the summary on standard error."""
-    table, found = check_file(spec, path, layout)
+    table, found = check_file(spec, path, layout, to_train=to_train)
     refuse_faults(spec, table)
     typer.echo(in_short(found), err=True)
     return table.cohort

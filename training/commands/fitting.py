@@ -6,15 +6,18 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from training.commands.reading import EventsFile, reads_tables
+from training.layout import PLAIN, Layout
+
 commands = typer.Typer()
 
 SpecFile = Annotated[Path, Argument(exists=True, dir_okay=False, help="The spec, a TOML file.")]
-EventsFile = Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV or Parquet events.")]
 Model = Annotated[str, Argument(help="A checkpoint folder, or a bundled model's name.")]
 Threads = Annotated[int, Option(min=1, help="Processor threads. Small networks gain little.")]
 
 
 @commands.command()
+@reads_tables()
 def train(
     spec: SpecFile,
     events: EventsFile,
@@ -23,19 +26,19 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on from an interrupted run.")] = False,
     device: Annotated[str, Option(help="cpu, cuda or cuda:N.")] = "cpu",
     threads: Threads = 1,
+    layout: Layout = PLAIN,
 ) -> None:
     """Fit a model to an event table, and score it on patients held out from the fit."""
     import torch
 
     from model.spec import read_spec
     from training import display
-    from training.cohort import load_cohort
-    from training.table import read_events
+    from training.checking.report import read_cohort
     from training.train import train as run
 
     torch.set_num_threads(threads)
     parsed = read_spec(spec)
-    cohort = load_cohort(parsed, read_events(events), str(events))
+    cohort = read_cohort(parsed, events, layout)
     try:
         with display.progress() as report:
             manifest = run(
@@ -50,6 +53,7 @@ def train(
 
 
 @commands.command()
+@reads_tables()
 def evaluate(
     model: Model,
     events: EventsFile,
@@ -60,6 +64,7 @@ def evaluate(
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the scores as JSON.")] = False,
     threads: Threads = 1,
+    layout: Layout = PLAIN,
 ) -> None:
     """Score forecasts per outcome and horizon, beside the last value."""
     import torch
@@ -69,13 +74,12 @@ def evaluate(
     from model.errors import DataError
     from model.record import Window
     from training import display
-    from training.cohort import load_cohort
+    from training.checking.report import read_cohort
     from training.evaluation import evaluation, score_readings
-    from training.table import read_events
 
     torch.set_num_threads(threads)
     ensemble = checkpoint.load(checkpoint.locate(model)).ensemble
-    cohort = load_cohort(ensemble.spec, read_events(events), str(events))
+    cohort = read_cohort(ensemble.spec, events, layout, to_train=False)
     errors = display.console(stderr=True)
     if split == "test" or (split is None and cohort.marked("test")):
         cohort = cohort.only(cohort.marked("test"))

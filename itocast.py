@@ -6,7 +6,7 @@ import typer
 
 from app import commands as serving
 from model.errors import ItocastError
-from training.commands import fitting, importing, predicting, preparing, simulating
+from training.commands import evaluating, fitting, importing, predicting, preparing, simulating
 
 cli = typer.Typer(
     help="Forecast a patient's course and compare treatment plans. "
@@ -19,6 +19,7 @@ cli.add_typer(serving.commands)
 cli.add_typer(importing.commands, name="import")
 cli.add_typer(preparing.commands)
 cli.add_typer(fitting.commands)
+cli.add_typer(evaluating.commands)
 cli.add_typer(predicting.commands)
 cli.add_typer(simulating.commands, name="simulate")
 

@@ -25,7 +25,7 @@ def measure(spec: Path | None, events: Path) -> tuple[float, float, float, int]:
     if spec is None:
         count = len(pl.read_csv(events, infer_schema=False))
     else:
-        count = check_file(read_spec(spec), events)[1].events
+        count = check_file(read_spec(spec), events).events
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     return time.perf_counter() - wall, time.process_time() - processor, peak, count
 

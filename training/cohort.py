@@ -1,8 +1,10 @@
 """An event table as records, with whose they are and which side of a split they fall on."""
 
 import hashlib
-from collections.abc import Collection
-from dataclasses import dataclass
+import itertools
+from collections.abc import Collection, Container, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -11,9 +13,12 @@ import polars as pl
 from model.errors import DataError
 from model.events import Events, Labels, Repeats, Verdict, explain, positions
 from model.intake import Intake, take_in
-from model.record import Flags, Floats, Ints, Record
+from model.record import Flags, Floats, Ints
 from model.spec import SECONDS, Spec, fold
-from training.table.notes import places, refuse
+from training.layout import Layout
+from training.records import Records
+from training.table.notes import Notes, places, refuse
+from training.table.parts import read_parts
 from training.table.tidy import tidy
 
 _OPTIONS = {
@@ -26,7 +31,7 @@ _OPTIONS = {
 class Cohort:
     """One entry for each episode, in order of patient and episode whatever the file's order."""
 
-    records: list[Record]
+    records: Records
     patients: list[str]
     episodes: list[str | None]
     splits: list[str | None]
@@ -34,7 +39,12 @@ class Cohort:
 
     def only(self, patients: Collection[str]) -> Self:
         kept = [index for index, patient in enumerate(self.patients) if patient in patients]
-        return type(self)(*([column[index] for index in kept] for column in vars(self).values()))
+        return type(self)(
+            self.records.pick(kept),
+            [self.patients[index] for index in kept],
+            [self.episodes[index] for index in kept],
+            [self.splits[index] for index in kept],
+        )
 
     def marked(self, split: str | None) -> set[str]:
         pairs = zip(self.patients, self.splits, strict=True)
@@ -42,12 +52,27 @@ class Cohort:
 
     def split(self, validation: float) -> tuple[Self, Self]:
         """Training and validation patients. Those marked "test" are in neither."""
-        held = self.marked("validation")
-        free = self.marked(None) | self.marked("train")
-        if not held:
-            shuffled = sorted(free, key=lambda patient: hashlib.sha256(patient.encode()).digest())
-            held = set(shuffled[: max(round(validation * len(free)), 1)])
-        return self.only(free - held), self.only(held)
+        training, held = sides(dict(zip(self.patients, self.splits, strict=True)), validation)
+        return self.only(training), self.only(held)
+
+    def sample(self, readings: int = 5_000_000) -> Self:
+        """Patients at random, with about this many readings at most, for statistics in memory."""
+        total = sum(len(record.readings) for record in self.records)
+        if total <= readings:
+            return self
+        return self.only(set(_shuffled(set(self.patients))[:: -(-total // readings)]))
+
+
+def _shuffled(patients: Collection[str]) -> list[str]:
+    return sorted(patients, key=lambda patient: hashlib.sha256(patient.encode()).digest())
+
+
+def sides(marks: Mapping[str, str | None], validation: float) -> tuple[set[str], set[str]]:
+    """Training and validation patients: as they are marked, or else by their identifiers' hash."""
+    held = {patient for patient, mark in marks.items() if mark == "validation"}
+    free = {patient for patient, mark in marks.items() if mark in (None, "train")}
+    held = held or set(_shuffled(free)[: max(round(validation * len(free)), 1)])
+    return free - held, held
 
 
 @dataclass(frozen=True)
@@ -63,6 +88,7 @@ class TableIntake:
     """Each row's time in the model's terms."""
     zeros: pl.Series
     """Each episode's time zero, as the table writes times."""
+    part: int = 0
 
 
 def _labels(frame: pl.DataFrame, name: str) -> Labels:
@@ -195,7 +221,7 @@ def take_in_table(
     )
     intake = take_in(spec, events, repeats=repeats, origin=origin)
     as_written = pl.Series(zeros).cast(pl.Int64 if dated else pl.Float64).cast(frame["time"].dtype)
-    cohort = Cohort(intake.records, patients, names, splits)
+    cohort = Cohort(Records.of(intake.records), patients, names, splits)
     return TableIntake(frame, cohort, intake, episode, events.time, as_written)
 
 
@@ -204,12 +230,34 @@ def advice(verdict: Verdict, spec: Spec, name: str) -> str:
     return explain(verdict, spec, name) + _OPTIONS.get(verdict, "")
 
 
+def take_in_parts(
+    spec: Spec,
+    path: Path,
+    layout: Layout,
+    notes: Notes,
+    *,
+    origin: float | None = None,
+    wanted: Container[int] | None = None,
+) -> Iterator[TableIntake]:
+    def take(part: int, frame: pl.DataFrame) -> TableIntake:
+        table = take_in_table(spec, frame, repeats=layout.repeated_doses, origin=origin)
+        return replace(table, part=part)
+
+    return itertools.starmap(take, read_parts(path, layout, notes, wanted))
+
+
+def first_fault(spec: Spec, table: TableIntake) -> str | None:
+    """The first row that the user must mend, and how."""
+    if not (fault := table.intake.first_fault()):
+        return None
+    row, verdict = fault
+    reason = advice(verdict, spec, spec.names[table.intake.name[row]])
+    return f"{places(table.frame[row])[0]}: {reason}"
+
+
 def refuse_faults(spec: Spec, table: TableIntake) -> None:
-    """The first row that the user must mend is an error."""
-    if fault := table.intake.first_fault():
-        row, verdict = fault
-        reason = advice(verdict, spec, spec.names[table.intake.name[row]])
-        raise DataError(f"{places(table.frame[row])[0]}: {reason}")
+    if fault := first_fault(spec, table):
+        raise DataError(fault)
 
 
 def load_cohort(

@@ -1,10 +1,7 @@
-"""Forecasts for a whole cohort, written as they are made."""
+"""Forecasts for the records of a table, as a table."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 import polars as pl
@@ -16,16 +13,15 @@ from model.paths import OutcomePaths, mean_and_error, quantiles
 from model.record import Floats, Window
 from model.spec import SECONDS, Outcome, Spec, fold
 from training.cohort import TableIntake
-from training.table import time_format
 from training.table.notes import Notes
-from training.table.sheet import is_parquet
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-_ROWS_HELD = 50_000
 
 
 @dataclass(frozen=True)
 class Question:
+    origin: float | None
+    """None for each record's last reading or dose."""
     leads: Floats
     """How long after each origin."""
     quantiles: Floats
@@ -71,67 +67,54 @@ def _summary(outcome: Outcome, paths: OutcomePaths, levels: Floats) -> dict[str,
     return columns
 
 
-def forecasts(
-    ensemble: Ensemble, table: TableIntake, starts: Iterable[tuple[int, float]], question: Question
-) -> Iterator[pl.DataFrame]:
-    """For each record, a row for each outcome and time."""
-    spec, cohort, leads = ensemble.spec, table.cohort, question.leads
+def summaries(
+    ensemble: Ensemble, window: Window, times: Floats, levels: Floats, *, seed: int
+) -> dict[str, dict[str, Floats]]:
+    """Each outcome's `mean`, quantiles such as `q0.5`, and chances such as `p_mild`."""
     # The smoother needs several paths for each dimension of each member's state.
     paths = 1 << (max(PATHS, 4 * ensemble.noise_size * len(ensemble.members)) - 1).bit_length()
-    dated = table.zeros.dtype == pl.Datetime
-    zeros, unit = table.zeros.to_physical(), 1e6 * SECONDS[spec.time_unit]
+    (simulated,) = forecast(ensemble, window, times, seed=seed, paths=paths)
+    outcomes = ensemble.spec.outcomes
+    return {name: _summary(each, simulated[name], levels) for name, each in outcomes.items()}
 
-    def written(index: int, times: Floats) -> pl.Series:
-        if not dated:
-            return pl.Series(zeros[index] + times).round_sig_figs(14)
-        return pl.Series(zeros[index] + np.rint(times * unit).astype(np.int64)).cast(
-            table.zeros.dtype
-        )
 
+def forecasts(
+    ensemble: Ensemble, table: TableIntake, starts: Iterable[tuple[int, float]], question: Question
+) -> pl.DataFrame:
+    """For each record's index and origin, a row for each outcome and time."""
+    spec, cohort, leads = ensemble.spec, table.cohort, question.leads
+    done, parts = [], list[dict[str, Floats]]()
     for index, origin in starts:
         window = Window(cohort.records[index], origin)
-        (simulated,) = forecast(ensemble, window, origin + leads, seed=question.seed, paths=paths)
-        parts = [
-            _summary(each, simulated[name], question.quantiles)
-            for name, each in spec.outcomes.items()
-        ]
-        repeats, nothing = len(spec.outcomes), np.full(len(leads), np.nan)
-        numbers = {
-            column: pl.Series(
-                np.concatenate([part.get(column, nothing) for part in parts]), nan_to_null=True
-            ).cast(pl.Float32)
-            for column in sorted(dict.fromkeys(itertools.chain(*parts)), key=lambda c: c[0] == "p")
-        }
-        units = [each.unit for each in spec.outcomes.values() for _ in leads]
-        yield pl.DataFrame(
-            {
-                "patient": cohort.patients[index],
-                "episode": pl.Series([cohort.episodes[index]] * len(units), dtype=pl.String),
-                "origin": written(index, np.full(len(units), origin)),
-                "time": written(index, np.tile(origin + leads, repeats)),
-                "lead": np.tile(leads, repeats),
-                "outcome": [name for name in spec.outcomes for _ in leads],
-                "unit": pl.Series(units, dtype=pl.String),
-                **numbers,
-            }
-        )
+        found = summaries(ensemble, window, origin + leads, question.quantiles, seed=question.seed)
+        done.append((index, origin))
+        parts += found.values()
+    names = dict.fromkeys(name for part in parts[: len(spec.outcomes)] for name in part)
+    nothing = np.full(len(leads), np.nan)
+    numbers = {
+        name: np.concatenate([part.get(name, nothing) for part in parts], dtype=np.float32)
+        for name in sorted(names, key=lambda name: name.startswith("p_"))
+    }
+    record, outcome, step = np.indices((len(done), len(spec.outcomes), len(leads))).reshape(3, -1)
+    indices, origins = zip(*done, strict=True)
+    zeros, at = table.zeros[list(indices)][record], np.array(origins)[record]
 
+    def text(entries: Iterable[str | None]) -> pl.Series:
+        return pl.Series(list(entries), dtype=pl.String)
 
-def write_forecasts(frames: Iterator[pl.DataFrame], out: Path) -> None:
-    """Parts go to disk as they fill, and `out` appears only when it is whole."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(dir=out.parent, prefix=f".{out.name}.") as folder:
-        parts: list[Path] = []
-        for first in frames:
-            rest = itertools.islice(frames, min(_ROWS_HELD // len(first), 500))
-            parts.append(Path(folder, f"{len(parts)}.parquet"))
-            pl.concat([first, *rest], rechunk=True).write_parquet(parts[-1])
-        every, whole = pl.scan_parquet(parts, glob=False), Path(folder, "whole")
-        if is_parquet(out):
-            every.sink_parquet(whole)
-        else:
-            # A spreadsheet would run a cell that begins like a formula.
-            text = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'$1")
-            times = time_format(every.collect_schema()["time"])
-            every.with_columns(text).sink_csv(whole, datetime_format=times)
-        whole.replace(out)
+    def written(times: Floats) -> pl.Series:
+        if zeros.dtype != pl.Datetime:
+            return (zeros + pl.Series(times)).round_sig_figs(14)
+        since = np.rint(times * (1e6 * SECONDS[spec.time_unit])).astype(np.int64)
+        return (zeros.to_physical() + pl.Series(since)).cast(zeros.dtype)
+
+    columns = {
+        "patient": text(cohort.patients[index] for index in indices)[record],
+        "episode": text(cohort.episodes[index] for index in indices)[record],
+        "origin": written(at),
+        "time": written(at + leads[step]),
+        "lead": leads[step],
+        "outcome": text(spec.outcomes)[outcome],
+        "unit": text(each.unit for each in spec.outcomes.values())[outcome],
+    }
+    return pl.DataFrame(columns | numbers, nan_to_null=True)

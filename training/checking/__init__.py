@@ -1,14 +1,16 @@
 """What a spec makes of an event table: what is used, converted, censored, merged and dropped."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from model.errors import DataError
 from model.spec import Spec
-from training.checking.concerns import concerns, for_training, shortages, unlisted
+from training.checking.concerns import concerns, for_training, lasting, shortages, unlisted
+from training.checking.merging import merge_tallies, merge_unlisted
 from training.checking.tally import Tally, Unlisted, tallies
-from training.cohort import TableIntake, take_in_table
+from training.cohort import TableIntake, first_fault, sides, take_in_parts
 from training.layout import PLAIN, Layout
-from training.table import read_events
 from training.table.notes import Note, Notes
 
 
@@ -22,36 +24,52 @@ class Findings:
     """Patients for training, validation and testing."""
     faults: int
     """Rows that must be mended before training."""
+    first_fault: str | None
     variables: dict[str, Tally]
     not_in_spec: dict[str, Unlisted]
     enough_data: bool
     warnings: list[str]
     notes: list[Note]
 
+    def refuse_faults(self) -> None:
+        if self.first_fault:
+            raise DataError(self.first_fault)
 
-def findings(spec: Spec, table: TableIntake, notes: Notes, *, to_train: bool = True) -> Findings:
-    cohort = table.cohort
-    training, validation = cohort.split(spec.training.validation)
-    splits = {
-        "train": len(set(training.patients)),
-        "validation": len(set(validation.patients)),
-        "test": len(cohort.marked("test")),
-    }
-    variables, others = tallies(spec, table), unlisted(spec, table)
+
+def findings(
+    spec: Spec, tables: Iterable[TableIntake], notes: Notes, *, to_train: bool = True
+) -> Findings:
+    """Of a table's parts, of which only one is held at a time."""
+    marks: dict[str, str | None] = {}
+    counted, left_out, timed = [], [], set[str]()
+    events, episodes, fault = 0, 0, None
+    for table in tables:
+        marks.update(zip(table.cohort.patients, table.cohort.splits, strict=True))
+        counted.append(tallies(spec, table))
+        left_out.append(unlisted(spec, table))
+        timed |= lasting(spec, table)
+        events, episodes = events + len(table.frame), episodes + len(table.cohort.records)
+        fault = fault or first_fault(spec, table)
+        del table
+    training, validation = map(len, sides(marks, spec.training.validation))
+    test = sum(mark == "test" for mark in marks.values())
+    splits = {"train": training, "validation": validation, "test": test}
+    variables, others = merge_tallies(counted), merge_unlisted(left_out)
     lacking = shortages(spec, variables, splits) if to_train else []
     advice = for_training(spec, variables, splits) if to_train else ()
     reasons = (reason for tally in variables.values() for reason in tally.reasons)
     return Findings(
-        patients=len(set(cohort.patients)),
-        episodes=len(cohort.records),
-        events=len(table.frame),
+        patients=len(marks),
+        episodes=episodes,
+        events=events,
         time_unit=spec.time_unit,
         splits=splits if to_train else {},
         faults=sum(reason.count for reason in reasons if reason.fault),
+        first_fault=fault,
         variables=variables,
         not_in_spec=others,
         enough_data=not lacking,
-        warnings=[*lacking, *advice, *concerns(spec, table, variables, others)],
+        warnings=[*lacking, *advice, *concerns(marks, variables, others, timed)],
         notes=list(notes),
     )
 
@@ -63,8 +81,14 @@ def check_file(
     *,
     origin: float | None = None,
     to_train: bool = True,
-) -> tuple[TableIntake, Findings]:
+    keep: Callable[[TableIntake], None] = lambda _: None,
+) -> Findings:
+    """`keep` is shown each part, and takes what it needs from it."""
+
+    def kept(table: TableIntake) -> TableIntake:
+        keep(table)
+        return table
+
     notes = Notes()
-    frame = read_events(path, layout, notes)
-    table = take_in_table(spec, frame, repeats=layout.repeated_doses, origin=origin)
-    return table, findings(spec, table, notes, to_train=to_train)
+    tables = take_in_parts(spec, path, layout, notes, origin=origin)
+    return findings(spec, map(kept, tables), notes, to_train=to_train)

@@ -3,7 +3,7 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import polars as pl
 
@@ -21,11 +21,11 @@ _FEW_TREATED = 10
 
 
 def unlisted(spec: Spec, table: TableIntake) -> dict[str, Unlisted]:
-    """The file's variables that the spec leaves out, commonest first."""
+    """The file's variables that the spec leaves out."""
     rows = table.frame.filter(table.intake.verdict == Verdict.UNKNOWN_VARIABLE)
     parts = rows.partition_by("variable", as_dict=True)
     names, found = {fold(name): name for name in spec.names}, {}
-    for (name,), own in sorted(parts.items(), key=lambda each: (-len(each[1]), each[0])):
+    for (name,), own in parts.items():
         column = Column(name, own)
         plain = fold(unicodedata.normalize("NFKC", name))
         close = difflib.get_close_matches(plain, names, n=1, cutoff=0.85)
@@ -66,10 +66,21 @@ def for_training(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]
             yield f'"{name}" has a gap of {gaps.longest:g} {unit}. Look for a mistyped time.'
 
 
+def lasting(spec: Spec, table: TableIntake) -> set[str]:
+    """Measurements that have durations."""
+    found = set()
+    for column in {"duration", "until"} & set(table.frame.columns):
+        names = pl.Series(table.intake.name).filter(table.frame[column].is_not_null()).unique()
+        found |= {spec.names[index] for index in names if 0 <= index < len(spec.measured)}
+    return found
+
+
 def concerns(
-    spec: Spec, table: TableIntake, variables: dict[str, Tally], others: dict[str, Unlisted]
+    patients: Collection[str],
+    variables: dict[str, Tally],
+    others: dict[str, Unlisted],
+    with_durations: set[str],
 ) -> Iterator[str]:
-    patients = set(table.cohort.patients)
     alike = Counter(fold(patient).removesuffix(".0").lstrip("0") for patient in patients)
     if twins := len(patients) - len(alike):
         yield (
@@ -86,7 +97,5 @@ def concerns(
             )
     if absent := [name for name, tally in variables.items() if not tally.rows]:
         yield f"In the spec but not in the file: {', '.join(absent)}."
-    for column in {"duration", "until"} & set(table.frame.columns):
-        lasting = pl.Series(table.intake.name).filter(table.frame[column].is_not_null()).unique()
-        for index in lasting.filter(lasting.is_between(0, len(spec.measured) - 1)).sort():
-            yield f'"{spec.names[index]}" has durations, like a dose, but is read as a measurement.'
+    for name in sorted(with_durations):
+        yield f'"{name}" has durations, like a dose, but is read as a measurement.'

@@ -1,15 +1,19 @@
 """The findings as text: in full for `check`, and in short before training."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import typer
 
 from model.spec import Spec
 from training.checking import Findings, check_file
 from training.checking.tally import Reason
-from training.cohort import Cohort, refuse_faults
+from training.cohort import Cohort, TableIntake
 from training.layout import PLAIN, Layout
+from training.records import Records, Shelf
+from training.table.parts import count_parts
 
 _COUNTS = ("used", "converted", "censored", "merged", "dropped")
 
@@ -102,8 +106,26 @@ def in_short(found: Findings) -> str:
 
 
 def read_cohort(spec: Spec, path: Path, layout: Layout = PLAIN, *, to_train: bool = True) -> Cohort:
-    """A file's records under the rules of `check`, with the summary on standard error."""
-    table, found = check_file(spec, path, layout, to_train=to_train)
-    refuse_faults(spec, table)
-    typer.echo(in_short(found), err=True)
-    return table.cohort
+    """A file's records under the rules of `check`, with the summary on standard error.
+
+    Only the records are kept, not the table. If it comes in several parts, they go to disk.
+    """
+    parts: list[Cohort] = []
+    large = count_parts(path) > 1
+    with TemporaryFile() as file:
+        shelf = Shelf(file, len(spec.covariates))
+
+        def keep(table: TableIntake) -> None:
+            if large:
+                shelf.add(table.cohort.records)
+            parts.append(replace(table.cohort, records=Records.of([])) if large else table.cohort)
+
+        found = check_file(spec, path, layout, to_train=to_train, keep=keep)
+        found.refuse_faults()
+        typer.echo(in_short(found), err=True)
+        return Cohort(
+            shelf.records() if large else parts[0].records,
+            [each for part in parts for each in part.patients],
+            [each for part in parts for each in part.episodes],
+            [each for part in parts for each in part.splits],
+        )

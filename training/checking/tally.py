@@ -1,5 +1,6 @@
 """Counting each variable's rows by what became of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +61,7 @@ class Unlisted:
     resembles: str | None
 
 
-def _waits(records: list[Record], variables: int) -> list[Floats]:
+def _waits(records: Sequence[Record], variables: int) -> list[Floats]:
     """For each measured variable, the time from each reading to the next."""
     parts: list[list[Floats]] = [[] for _ in range(variables)]
     for first in range(0, len(records), 500):  # In blocks, so that nothing large is copied.

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from training.commands.reading import EventsFile, reads_tables
+from training.commands.reading import EventsFile, Model, reads_tables, spare
 from training.layout import PLAIN, Layout
 
 commands = typer.Typer()
@@ -16,7 +16,7 @@ commands = typer.Typer()
 @commands.command()
 @reads_tables()
 def predict(
-    model: Annotated[str, Argument(help="A checkpoint folder, or a bundled model's name.")],
+    model: Model,
     events: EventsFile,
     out: Annotated[Path, Option(dir_okay=False, help="The table to write, .parquet or .csv.")],
     origin: Annotated[
@@ -34,43 +34,38 @@ def predict(
     seed: Annotated[int, Option(min=0, max=2**32 - 1)] = 0,
     layout: Layout = PLAIN,
 ) -> None:
-    """Forecast every patient in an event table."""
+    """Forecast every patient. It shares the work under torchrun, and resumes if repeated."""
     import numpy as np
     import torch
 
     from model import checkpoint
-    from model.errors import DataError
-    from training import display, prediction
-    from training.checking import check_file
-    from training.checking.report import in_short
-    from training.cohort import refuse_faults
-    from training.table.notes import Notes
+    from training import display
+    from training.cohort_run import CohortRun
+    from training.prediction import QUANTILES, Question
+    from training.sharding import together
 
     torch.set_num_threads(1)
-    ensemble = checkpoint.load(checkpoint.locate(model)).ensemble
-    spec = ensemble.spec
+    loaded = checkpoint.load(checkpoint.locate(model))
+    spec = loaded.manifest.spec
     leads = np.unique(lead or np.arange(1, spec.steps + 1) * spec.horizon / spec.steps)
     if lead and not leads[-1] <= spec.horizon:
         message = f"This model's horizon is {spec.horizon:g} {spec.time_unit}."
         raise typer.BadParameter(message, param_hint="--lead")
     if not all(map(math.isfinite, [origin or 0, *(quantile or ())])):
         raise typer.BadParameter("--origin and --quantile take finite numbers.")
-    if out.resolve() == events.resolve():
-        raise typer.BadParameter("This would replace the events.", param_hint="--out")
-    table, found = check_file(spec, events, layout, origin=origin, to_train=False)
-    refuse_faults(spec, table)
-    notes = Notes()
-    origins = prediction.origins(spec, table, origin, notes)
-    typer.echo("\n  ".join([in_short(found), *map(str, notes)]), err=True)
-    if not origins:
-        raise DataError(f"No record in {events} is left to forecast. Check --origin.")
-    question = prediction.Question(leads, np.unique(quantile or prediction.QUANTILES), seed)
-    with display.progress() as report:
-
-        def counted(done: int, start: tuple[int, float]) -> tuple[int, float]:
-            report("Forecasting", done, len(origins))
-            return start
-
-        starts = map(counted, range(len(origins)), origins.items())
-        prediction.write_forecasts(prediction.forecasts(ensemble, table, starts, question), out)
-    typer.echo(f"Wrote forecasts for {len(origins)} records to {out}")
+    spare(events, layout, out, "--out")
+    question = Question(origin, leads, np.unique(quantile or QUANTILES), seed)
+    run = CohortRun(loaded, events, layout, question, out)
+    try:
+        with together() as share:
+            if share.rank:
+                run.forecast(share, lambda *_: None)
+            else:
+                typer.echo(run.check(), err=True)
+                with display.progress() as report:
+                    run.forecast(share, report)
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. Repeat the command to go on.", err=True)
+        raise typer.Exit(130) from None
+    if not share.rank:
+        typer.echo(f"Wrote forecasts for {run.finish():,} records to {out}")

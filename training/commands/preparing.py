@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from training.commands.reading import EventsFile, reads_tables
+from training.commands.reading import EventsFile, SpecFile, reads_tables
 from training.layout import PLAIN, Layout
 
 commands = typer.Typer()
@@ -25,11 +25,16 @@ def init(
     from model.errors import SpecError
     from model.spec import parse_spec
     from training.drafting import draft_spec
-    from training.table import read_events
     from training.table.notes import Notes
+    from training.table.parts import count_parts, read_parts
 
     notes = Notes()
-    text = draft_spec(read_events(events, layout, notes), name or events.name.split(".")[0])
+    ((_, table),) = read_parts(events, layout, notes, wanted=[0])
+    if count_parts(events) > 1:
+        notes.say(
+            "The table is large. Patients that the draft rests on", table["patient"].n_unique()
+        )
+    text = draft_spec(table, name or events.name.split(".")[0])
     if out.exists() and not force and out.read_bytes() not in (b"", text.encode()):
         raise SpecError(f"{out} exists and may hold your edits. Give another --out, or --force.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -46,7 +51,7 @@ def init(
 @commands.command()
 @reads_tables()
 def check(
-    spec: Annotated[Path, Argument(exists=True, dir_okay=False, help="The spec, a TOML file.")],
+    spec: SpecFile,
     events: EventsFile,
     as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
     layout: Layout = PLAIN,
@@ -57,9 +62,7 @@ def check(
     from model.spec import read_spec
     from training.checking import check_file
     from training.checking.report import in_full
-    from training.cohort import refuse_faults
 
-    parsed = read_spec(spec)
-    table, found = check_file(parsed, events, layout)
+    found = check_file(read_spec(spec), events, layout)
     typer.echo(orjson.dumps(found, option=orjson.OPT_INDENT_2) if as_json else in_full(found))
-    refuse_faults(parsed, table)
+    found.refuse_faults()

@@ -1,4 +1,4 @@
-"""The options that say how a table is laid out, for every command that reads one."""
+"""The arguments, and the options for a table's layout, that commands share."""
 
 import functools
 import inspect
@@ -11,7 +11,12 @@ from typer import Argument, Option
 
 from training.layout import DateOrder, DecimalMark, Layout
 
-EventsFile = Annotated[Path, Argument(exists=True, dir_okay=False, help="CSV or Parquet events.")]
+EventsFile = Annotated[
+    Path, Argument(exists=True, help="CSV or Parquet events, or a folder of Parquet files.")
+]
+SpecFile = Annotated[Path, Argument(exists=True, dir_okay=False, help="The spec, a TOML file.")]
+Model = Annotated[str, Argument(help="A checkpoint folder, or a bundled model's name.")]
+Threads = Annotated[int, Option(min=1, help="Processor threads. Small networks gain little.")]
 
 
 def _option(text: str, *names: str, **more: Any) -> Any:
@@ -46,6 +51,13 @@ def pairs(given: list[str] | None, option: str) -> list[tuple[str, str]]:
     if not all(left and right for left, _, right in split):
         raise typer.BadParameter("Write two names with = between them.", param_hint=option)
     return [(left.strip(), right.strip()) for left, _, right in split]
+
+
+def spare(source: Path, layout: Layout, out: Path, option: str) -> None:
+    """Refuse to write over an input, or into a folder that is one."""
+    inputs = (each.resolve() for each in (source, layout.doses, layout.covariates) if each)
+    if any(out.resolve().is_relative_to(each) for each in inputs):
+        raise typer.BadParameter("This is, or is inside, what is being read.", param_hint=option)
 
 
 def reads_tables(*, without: tuple[str, ...] = ()) -> Callable[[Callable[..., None]], Any]:

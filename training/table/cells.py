@@ -10,6 +10,8 @@ from training.table.notes import refuse
 EMPTY = ["", ".", "na", "n/a", "#n/a", "nan", "null", "\\n"]
 FLAGS = dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], 1)
 FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], 0)
+FORMULA = r"[=+\-@\t\r]"
+"""How a spreadsheet's formula may begin."""
 _BOUND = r"^(?:[<>]=?|[≤≥])\s*"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 
@@ -21,7 +23,7 @@ def _grouped(separator: str) -> str:
 def trimmed(cells: pl.Series, *, empty: Iterable[str] = EMPTY) -> pl.Series:
     """Text without stray spaces or quotes, and null where a cell means nothing."""
     text = cells.cast(pl.String).str.strip_chars().str.strip_chars('"\0\u200b\ufeff')
-    text = text.str.strip_chars().str.normalize("NFC")
+    text = text.str.strip_chars().str.replace(f"^'({FORMULA})", "$1").str.normalize("NFC")
     return text.set(text.str.to_lowercase().is_in(list(empty)).fill_null(False), None)
 
 

@@ -4,19 +4,22 @@ import csv
 import gzip
 import re
 import zlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
 import polars as pl
 
 from model.errors import DataError
 from model.spec import fold
-from training.layout import Layout
+from training.layout import PLAIN, Layout
 from training.table.notes import Notes, refuse
 
 Known = Mapping[str, Sequence[str]]
 """The columns that a reader looks for, each with other names that it often goes by."""
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 _SEPARATORS = ",;\t|"
 _HEAD = 2**18
 _HEADER_WITHIN = 60
@@ -112,8 +115,29 @@ def _delimited(
     return frame, index + 2
 
 
-def placed(frame: pl.DataFrame, source: str, first: int = 1) -> pl.DataFrame:
+def placed(frame: Frame, source: str, first: int = 1) -> Frame:
     return frame.with_row_index("row", first).with_columns(file=pl.lit(source, pl.Categorical))
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    """The parser's own words may quote a cell, so they are not passed on."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, csv.Error) as error:
+        cause = 'has a quote (") out of place'
+        if is_parquet(path) or path.is_dir():
+            cause = "is not whole Parquet with plain columns"
+        elif "utf" in str(error).lower():
+            read_text(path, PLAIN)  # It has the words for this.
+        raise DataError(f"{path} cannot be read as a table: it {cause}.") from None
+
+
+def scan_parquet(path: Path, layout: Layout, known: Known) -> pl.LazyFrame:
+    scan = pl.scan_parquet(path, glob=False)
+    header = scan.collect_schema().names()
+    names = _distinct(_names(header, known, layout), path)
+    return placed(scan.rename(dict(zip(header, names, strict=True))), str(path))
 
 
 def read_sheet(
@@ -126,17 +150,10 @@ def read_sheet(
     text: str | None = None,
 ) -> pl.DataFrame:
     """Every column, with `file` and `row`. Those in `labels` repeat a few entries many times."""
-    try:
+    with readable(path):
         if is_parquet(path):
-            frame = pl.read_parquet(path, glob=False)
-            frame.columns = _distinct(_names(frame.columns, known, layout), path)
-            return placed(frame, str(path))
+            return scan_parquet(path, layout, known).collect()
         frame, first = _delimited(path, layout, known, labels, text)
-    except (pl.exceptions.PolarsError, csv.Error) as error:
-        if "utf" in str(error).lower():
-            read_text(path, layout)  # It has the words for this.
-        cause = "is not a Parquet file" if is_parquet(path) else 'has a quote (") out of place'
-        raise DataError(f"{path} cannot be read as a table: it {cause}.") from None
     frame = placed(frame, str(path), first)
     if frame[_BEYOND].null_count() < len(frame):
         refuse(

@@ -3,7 +3,7 @@ import json
 import polars as pl
 import pytest
 
-from training import prediction
+from training import cohort_run
 
 HEAD = "patient,time,variable,value,unit,duration\n"
 OWN = (
@@ -43,7 +43,7 @@ def predict(run, save, models, tmp_path):
 def test_a_patient_in_a_cohort_gets_the_numbers_of_a_request(
     predict, run, save, models, monkeypatch, later, origin
 ):
-    monkeypatch.setattr(prediction, "_ROWS_HELD", 1)
+    monkeypatch.setattr(cohort_run, "_RECORDS", 1)
     options = ("--origin", origin) if origin else ()
     table, _ = predict("a,0,MAP,99,,\n" + OWN + later + "z,1,Temp,38,,\n", *options)
     assert table["patient"].unique(maintain_order=True).to_list() == ["a", "p", "z"]

@@ -20,7 +20,7 @@ from training.table.notes import Notes
 
 
 def checked(spec, events, **options):
-    return findings(spec, take_in_table(spec, events, **options), Notes())
+    return findings(spec, [take_in_table(spec, events, **options)], Notes())
 
 
 @pytest.mark.parametrize(

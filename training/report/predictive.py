@@ -1,0 +1,134 @@
+"""The visual predictive check: the readings, beside the same readings as the model makes them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from model.ensemble import Ensemble
+from model.forecast import forecast
+from model.paths import OutcomePaths
+from model.record import Columns, Floats, Readings, Record, Window
+from model.timeline import Pooled, relative
+from training.evaluation import _next_readings, _since_last_reading
+from training.report.accuracy import spans
+from training.report.backtest import Backtest, counted, some_windows
+from training.train import Report
+
+PERCENTILES = (0.05, 0.5, 0.95)
+_REPLICATES = 200
+_WINDOWS = 300
+_READINGS_IN_A_SPAN = 25
+
+
+@dataclass(frozen=True)
+class Replicated(Columns):
+    """One outcome's readings, each with a row of simulated ones."""
+
+    lead: Floats
+    low: Floats
+    high: Floats
+    value: Floats
+    simulated: Floats
+
+
+@dataclass(frozen=True)
+class Track:
+    """A statistic through time, and the range in which 95% of the simulated cohorts have it."""
+
+    lead: list[float]
+    observed: Floats
+    low: Floats
+    high: Floats
+
+
+def predict_readings(
+    ensemble: Ensemble, window: Window
+) -> Iterator[tuple[int, Readings, OutcomePaths]]:
+    spec = ensemble.spec
+    pooled = Pooled.of(spec, [window], 0.0, 1.0)
+    pooled = pooled[pooled.readings.variable < len(spec.modelled)]
+    pooled = pooled[np.arange(len(pooled.time)) % (len(pooled.time) // 2000 + 1) == 0]
+    readings = pooled.readings
+    if not (readings.variable < len(spec.outcomes)).any():
+        return
+    if spec.reactive:
+        predicted, slots = _next_readings(ensemble, window, pooled)
+    else:
+        times, slots = np.unique(readings.time, return_inverse=True)
+        predicted = list(forecast(ensemble, window, times)[0].values())
+    for variable in np.unique(readings.variable[readings.variable < len(spec.outcomes)]).tolist():
+        mine = readings.variable == variable
+        leads = relative(spec, readings.time[mine], window.origin)
+        yield variable, readings[mine], _since_last_reading(predicted[variable], slots[mine], leads)
+
+
+def _windows(test: Backtest) -> list[Window]:
+    """They do not overlap, so each reading counts once. A record's first has no history."""
+    spec = test.ensemble.spec
+
+    def origins(record: Record) -> Floats:
+        if test.origin is not None:
+            return np.full(int(record.end > test.origin), test.origin)
+        opening = record.first - 1e-5 * spec.horizon
+        times = record.readings.time[record.readings.variable < len(spec.outcomes)]
+        return opening + spec.horizon * np.unique((times - opening) // spec.horizon)
+
+    return some_windows(test.cohort.records, origins, _WINDOWS)[0]
+
+
+def replicate(test: Backtest, progress: Report) -> dict[str, Replicated]:
+    spec, random = test.ensemble.spec, np.random.default_rng(0)
+    parts: dict[str, list[Replicated]] = {}
+    for window in counted(_windows(test), "Simulating readings", progress):
+        for variable, readings, paths in predict_readings(test.ensemble, window):
+            drawn = paths.trajectories("reading", copies=2).reshape(len(readings), -1)
+            # Windows share their noise, so each takes other paths. Readings that are predicted
+            # one at a time are independent given the past, so there each reading does.
+            order = np.tile(np.arange(drawn.shape[1]), (len(drawn) if spec.reactive else 1, 1))
+            chosen = random.permuted(order, axis=1)[:, :_REPLICATES]
+            parts.setdefault(spec.names[variable], []).append(
+                Replicated(
+                    readings.time - window.origin,
+                    readings.low,
+                    readings.high,
+                    readings.value,
+                    np.take_along_axis(drawn, chosen, axis=1),
+                )
+            )
+    return {name: Replicated.join(own) for name, own in parts.items()}
+
+
+def _statistics(part: Replicated, levels: int) -> Floats:
+    """(statistics, the readings and then each replicate): levels' shares, or percentiles."""
+    both = np.column_stack([part.value, part.simulated])
+    if levels:
+        return np.stack([(both == level).mean(axis=0) for level in range(levels)])
+    # Past a limit of quantification nothing is known of a reading, so nothing is of a replicate.
+    least = part.high[np.isinf(part.low)].max(initial=-np.inf)
+    most = part.low[np.isinf(part.high)].min(initial=np.inf)
+    return np.quantile(both.clip(least, most), PERCENTILES, axis=0)
+
+
+def tracks(readings: Replicated, levels: int) -> list[Track]:
+    """One for each level or, with none, for each of `PERCENTILES`."""
+    edges = spans(readings.lead, int(np.clip(len(readings) // _READINGS_IN_A_SPAN, 1, 12)))
+    span = np.searchsorted(edges[1:-1], readings.lead * (1 - 1e-6))
+    parts = [readings[span == each] for each in np.unique(span)]
+    leads = [float(np.median(part.lead)) for part in parts]
+    found = np.stack([_statistics(part, levels) for part in parts], axis=1)
+    return [
+        Track(leads, each[:, 0], *np.quantile(each[:, 1:], (0.025, 0.975), axis=1))
+        for each in found
+    ]
+
+
+def reliability(readings: Replicated, levels: int) -> tuple[list[float], list[float]]:
+    """Chances that were forecast for a level, in tenths, and how often it then came."""
+    chance = np.concatenate([(readings.simulated == at).mean(axis=1) for at in range(levels)])
+    came = np.concatenate([readings.value == at for at in range(levels)])
+    tenth = np.minimum(chance * 10, 9).astype(np.int64)
+    groups = [own for each in range(10) if (own := tenth == each).sum() >= 10]
+    return [float(chance[own].mean()) for own in groups], [
+        float(came[own].mean()) for own in groups
+    ]

@@ -1,0 +1,97 @@
+"""Sharing a cohort's forecasts among processes, in blocks that outlive an interrupted run."""
+
+import hashlib
+import io
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import polars as pl
+from torch import distributed
+
+from model.checkpoint import write_durably
+from model.errors import DataError
+from training.table import as_text, time_format
+from training.table.sheet import is_parquet
+
+_PATIENCE = timedelta(days=30)
+"""How long a process that has finished waits for the rest."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """With many parts, each process reads its own. With few, several divide one part's blocks."""
+
+    rank: int
+    processes: int
+
+    def parts(self, count: int) -> range:
+        groups = min(count, self.processes)
+        return range(self.rank % groups, count, groups)
+
+    def blocks(self, count: int, parts: int) -> range:
+        groups = min(parts, self.processes)
+        return range(
+            self.rank // groups, count, len(range(self.rank % groups, self.processes, groups))
+        )
+
+
+@contextmanager
+def together() -> Iterator[Share]:
+    """This process's share under torchrun, or else all. On leaving, every process is done."""
+    if not distributed.is_torchelastic_launched():
+        yield Share(0, 1)
+        return
+    distributed.init_process_group("gloo", timeout=_PATIENCE)
+    try:
+        yield Share(distributed.get_rank(), distributed.get_world_size())
+        distributed.barrier()
+    finally:
+        distributed.destroy_process_group()
+
+
+def fingerprint(settings: str, files: Iterable[Path]) -> str:
+    digest = hashlib.sha256(settings.encode())
+    for path in files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+class Blocks:
+    """Finished blocks, in a folder beside the output. Only a run with the same inputs sees them."""
+
+    def __init__(self, out: Path, run: str) -> None:
+        self.out, self.folder = out, out.with_name(f".{out.name}.parts") / run
+
+    def path(self, part: int, block: int) -> Path:
+        return self.folder / f"{part}-{block}.parquet"
+
+    def save(self, part: int, block: int, forecasts: pl.DataFrame) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        forecasts.write_parquet(packed := io.BytesIO())
+        write_durably(self.path(part, block), packed.getvalue())
+
+    def assemble(self, blocks: Sequence[tuple[int, int]]) -> None:
+        """The output appears only when it is whole."""
+        paths = [self.path(*each) for each in blocks]
+        if not all(path.exists() for path in paths):
+            raise DataError(
+                f"Some processes' forecasts are not in {self.folder}. They all need the same "
+                "model, events and options, and an --out in a folder that they share."
+            )
+        every, whole = pl.scan_parquet(paths, glob=False), self.folder / "whole"
+        if is_parquet(self.out):
+            every.sink_parquet(whole)
+        else:
+            every.with_columns(as_text()).sink_csv(
+                whole,
+                datetime_format=time_format(every.collect_schema()["time"]),
+                compression="gzip" if self.out.suffix.lower() == ".gz" else "uncompressed",
+                check_extension=False,
+            )
+        whole.replace(self.out)
+        shutil.rmtree(self.folder.parent)

@@ -107,7 +107,7 @@ def write_report(
     )
     templates.filters |= {
         "number": _number,
-        "percent": lambda share: "" if share is None else f"{share:.0%}",
+        "percent": lambda share: "" if share is None else f"{share:z.0%}",
         "count": "{:,}".format,
         "embed": charts.embed,
     }

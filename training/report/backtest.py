@@ -18,6 +18,8 @@ from training.evaluation import evaluation, score_readings
 from training.train import Report
 
 Item = TypeVar("Item")
+_IN_A_HORIZON = 24
+"""The most rolling origins."""
 
 
 def counted(items: Sequence[Item], doing: str, progress: Report) -> Iterator[Item]:
@@ -27,9 +29,15 @@ def counted(items: Sequence[Item], doing: str, progress: Report) -> Iterator[Ite
 
 
 def rolling(spec: Spec, record: Record) -> Floats:
-    """Each time at which an outcome is read, if another reading follows within a horizon."""
+    """Times at which an outcome is read, if another reading follows within a horizon.
+
+    Of readings close together only the first counts. A closely watched patient would otherwise
+    weigh twice over: by more origins, and by more readings after each.
+    """
     times = outcome_times(spec, record)
-    return np.asarray(times[:-1][np.diff(times) <= spec.horizon])
+    times = times[:-1][np.diff(times) <= spec.horizon]
+    stretch = np.floor((times - times[:1]) * _IN_A_HORIZON / spec.horizon + 1e-6)
+    return np.asarray(times[np.unique(stretch, return_index=True)[1]])
 
 
 def some_windows(

@@ -34,7 +34,8 @@ def _view(ensemble: Ensemble, window: Window) -> dict[str, Any]:
     spec, origin, record = ensemble.spec, window.origin, window.record
     start, end = origin - min(spec.history, 2 * spec.horizon), origin + spec.horizon
     readings = record.readings.between(start, end)
-    times = np.linspace(origin, end, _POINTS + 1)
+    past = np.linspace(min(max(start, record.first), origin), origin, _POINTS)
+    times = np.unique([*past, *np.linspace(origin, end, _POINTS + 1)])
     found = summaries(ensemble, window, times, np.array(QUANTILES), seed=0)
     outcomes, read = {}, {}
     for index, (name, outcome) in enumerate(spec.outcomes.items()):

@@ -93,7 +93,7 @@ def replicate(test: Backtest, progress: Report) -> dict[str, Replicated]:
                     readings.low,
                     readings.high,
                     readings.value,
-                    np.take_along_axis(drawn, chosen, axis=1),
+                    np.take_along_axis(drawn, chosen, axis=1).astype(np.float64),
                 )
             )
     return {name: Replicated.join(own) for name, own in parts.items()}

@@ -130,3 +130,15 @@ def test_an_administration_with_no_dose_stops_only_a_model_of_that_drug(samples,
         load_cohort(spec, events)
     with pytest.raises(DataError, match=r"p1\.json, /entry/18/resource/dosage"):
         read_fhir([path], spec=spec)
+
+
+def test_an_imported_csv_holds_no_formula_and_reads_back_the_same(run, save, tmp_path):
+    wide = save("patient,time,@base,urine\n=1+1,0,-2.5,++\n=1+1,1,3,-\n", "wide.csv")
+    assert run("import", "wide", wide, "--out", out := tmp_path / "out.csv").ok
+    assert out.read_text().splitlines()[1:3] == ["'=1+1,0.0,'@base,-2.5", "'=1+1,0.0,urine,'++"]
+    assert read_events(out).select("patient", "variable", "number", "text").rows() == [
+        ("=1+1", "@base", -2.5, None),
+        ("=1+1", "urine", None, "++"),
+        ("=1+1", "@base", 3, None),
+        ("=1+1", "urine", None, "-"),
+    ]

@@ -1,5 +1,6 @@
 """The commands that serve, forecast and administer. Each imports its work only when it runs."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -33,13 +34,16 @@ def serve(
 def forecast(
     model: Annotated[str, Argument(help="A checkpoint folder, or a bundled model's name.")],
     request: Annotated[
-        typer.FileBinaryRead, Argument(help="A JSON request, or -. With `plans`, a comparison.")
+        typer.FileBinaryRead,
+        Argument(
+            help="A JSON request, or -. With `plans` it compares; with `choices` it searches."
+        ),
     ],
     plot: Annotated[
         Path | None, Option(dir_okay=False, help="Also write a chart, as one HTML file.")
     ] = None,
 ) -> None:
-    """Answer one request as the server would, and print the reply."""
+    """Forecast, compare plans or search for one as the server would, and print the reply."""
     import torch
 
     from app.answering.reply import answer, to_json
@@ -49,9 +53,9 @@ def forecast(
 
     torch.set_num_threads(1)
     checkpoint, parsed = load(locate(model)), parse_either(request.read())
-    reply = answer(checkpoint, parsed)
+    reply = answer(checkpoint, parsed, now := datetime.now(UTC))
     if plot:
-        write_plot(plot, checkpoint, parsed)
+        write_plot(plot, checkpoint, parsed, reply, now)
     for warning in reply["warnings"]:
         typer.echo(f"warning: {warning['message']}", err=True)
     typer.echo(to_json(reply))

@@ -15,7 +15,7 @@ from pydantic.json_schema import models_json_schema
 from app.card import card
 from app.registry import Registry
 from app.schemas.response import Card, Problem
-from app.schemas.service import Batch, ComparisonBody, Events, ForecastBody
+from app.schemas.service import Batch, ComparisonBody, Events, ForecastBody, SearchBody
 from app.service.gate import GUARDED
 
 _REF = "#/components/schemas/{model}"
@@ -30,6 +30,7 @@ def _events(model: Card) -> dict[str, Any]:
 _BODIES: dict[str, tuple[type[BaseModel], Callable[[Card], dict[str, Any] | None]]] = {
     "/v1/models/{name}/forecast": (ForecastBody, lambda model: model.example),
     "/v1/models/{name}/counterfactuals": (ComparisonBody, lambda model: model.comparison_example),
+    "/v1/models/{name}/plan-search": (SearchBody, lambda model: model.search_example),
     "/v1/models/{name}/batch": (Batch, lambda model: {"requests": [model.example]}),
     "/v1/patients/{id}/events": (Events, _events),
 }

@@ -1,52 +1,61 @@
 """The chart of `itocast forecast --plot`."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from app.answering.patient import Patient
-from app.answering.plans import Regimen, schedule
-from app.answering.reply import answer
-from app.schemas.request import ComparisonRequest, ForecastRequest
+from app.answering.reply import Reply, answer
+from app.schemas.request import ComparisonRequest, ForecastRequest, PlannedDose, Query
+from app.schemas.search import SearchRequest
 from model.charts import chart_page
 from model.checkpoint import Checkpoint
+from model.spec import fold
 
-_POINTS = 48
+_SHOWN = 3
+"""Of a search's plans."""
+_FOR_A_CHART = {
+    "with_history": True,
+    "times": None,
+    "quantiles": [0.05, 0.25, 0.5, 0.75, 0.95],
+    "questions": {},
+    "paths": 0,
+    "samples": None,
+}
+
+
+def _best_compared(request: SearchRequest, reply: Reply) -> ComparisonRequest:
+    plans = {
+        f"rank {each['rank']}": [PlannedDose(**entry) for entry in each["plan"]]
+        for each in reply["plans"][:_SHOWN]
+    }
+    patient = {field: getattr(request, field) for field in Query.model_fields}
+    return ComparisonRequest.model_construct(plans=plans, **patient)
+
+
+def _thresholds(checkpoint: Checkpoint, request: Query) -> list[dict[str, Any]]:
+    return [
+        {"outcome": name, "value": value}
+        for name in checkpoint.manifest.spec.outcomes
+        for question in request.questions.values()
+        for value in (question.below, question.above)
+        if fold(question.outcome) == fold(name) and isinstance(value, float)
+    ]
 
 
 def write_plot(
-    path: Path, checkpoint: Checkpoint, request: ForecastRequest | ComparisonRequest
+    path: Path,
+    checkpoint: Checkpoint,
+    request: ForecastRequest | ComparisonRequest | SearchRequest,
+    reply: Reply,
+    now: datetime,
 ) -> None:
-    """The request is answered again on the chart's own times, from the first reading on."""
-    spec = checkpoint.manifest.spec
-    patient = Patient.of(spec, request)
-    clock = patient.clock
-    readings = patient.record.readings.between(clock.origin - spec.history - clock.slack, np.inf)
-    readings = readings[readings.available_at <= clock.origin]
-    past = np.linspace(readings.time.min(initial=clock.origin), clock.origin, _POINTS)
-    times = np.unique([*past, *np.linspace(clock.origin, clock.end, _POINTS + 1)])
-    changes = {
-        "origin": clock.write(clock.origin) if request.origin == "now" else request.origin,
-        "times": [clock.write(time) for time in times.tolist()],
-        "quantiles": [0.05, 0.25, 0.5, 0.75, 0.95],
-        "questions": {},
-        "paths": 0,
-        "samples": None,
-    }
-    history: dict[str, Any] = {}
-    for index, (name, outcome) in enumerate(spec.outcomes.items()):
-        own = readings[readings.variable == index]
-        history[name] = {
-            "times": [clock.write(time) for time in own.time.tolist()],
-            "values": own.value.tolist(),
-            "levels": outcome.levels,
-        }
-    view = {
-        "reply": answer(checkpoint, request.model_copy(update=changes)),
-        "readings": history,
-        "doses": schedule(clock, Regimen.of(patient).given.within(times[0], np.inf)),
-        "timeUnit": spec.time_unit,
-        "timeZero": spec.time_zero,
-    }
+    """The request is answered again on the chart's own times. A search shows its best plans."""
+    spec, view = checkpoint.manifest.spec, dict[str, Any]()
+    view["thresholds"] = _thresholds(checkpoint, request)
+    if isinstance(request, SearchRequest):
+        view["search"] = {"reply": reply, "goal": request.goal.question}
+        request = _best_compared(request, reply)
+    drawn = answer(checkpoint, request.model_copy(update=_FOR_A_CHART), now)
+    view |= drawn.pop("history") | {"timeUnit": spec.time_unit, "timeZero": spec.time_zero}
+    view["reply"] = drawn | {"warnings": reply["warnings"]}
     path.write_text(chart_page(spec.name, view), encoding="utf-8")

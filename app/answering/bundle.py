@@ -132,6 +132,7 @@ def unpack(
         for each in fixed
     }
     fields = {
+        "bundle": None,
         "covariates": covariates | request.covariates,
         "observations": [_observation(each) for each in readings],
         "treatments": [_dose(each, spec, origin) for each in chart.doses],

@@ -13,6 +13,10 @@ from model.units import dose_conversion
 Where = tuple[str | int, ...]
 
 
+def overlaps(dose: Dose) -> bool:
+    return dose.every is not None and (dose.duration or 0) > dose.every
+
+
 def _contradiction(dose: Dose) -> tuple[str, str] | None:
     """The first field that does not go with the others, and why."""
     rate, repeats = dose.rate is not None, dose.every is not None
@@ -23,7 +27,7 @@ def _contradiction(dose: Dose) -> tuple[str, str] | None:
         ("count", dose.count is not None and not repeats, "`count` needs `every`."),
         ("count", dose.count is not None and dose.ongoing, "What is `ongoing` has no `count`."),
         ("duration", rate and repeats and not dose.duration, "A repeated rate needs `duration`."),
-        ("every", repeats and (dose.duration or 0) > (dose.every or 0), "The repeats overlap."),
+        ("every", overlaps(dose), "The repeats overlap."),
         (
             "ongoing",
             dose.ongoing and not (rate or repeats or dose.duration),

@@ -1,12 +1,13 @@
 """Where a request leaves what the model can be trusted with: warnings, and refusals."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from app.answering.ceilings import Ceiling
 from app.answering.patient import Patient
-from model.dose_load import peaks, weight
+from app.answering.plans import fingerprint
 from model.errors import RequestError
 from model.events import Verdict, explain
 from model.intake import likely_unit
@@ -24,6 +25,7 @@ class Notices:
     def __init__(self, manifest: Manifest, patient: Patient, *, allow_extrapolation: bool) -> None:
         self.manifest, self.spec, self.patient = manifest, manifest.spec, patient
         self.allow_extrapolation = allow_extrapolation
+        self.ceilings = {name: Ceiling.of(manifest, patient, name) for name in self.spec.treatments}
         self.warnings: list[dict[str, str]] = []
         self.degraded = False
 
@@ -120,57 +122,46 @@ class Notices:
 
     def check_doses(self, given: Doses, courses: dict[str, Doses]) -> None:
         """`courses` are whole, and keyed by the field that their future comes from."""
-        clock = self.patient.clock
-        for index, name in enumerate(self.spec.treatments):
-            dosing, kilograms = (
-                self.manifest.dosing[name],
-                weight(self.spec, name, self.patient.record),
-            )
-            limits, per = dosing.limits, ""
-            step, horizon = limits.step, limits.horizon
-            if kilograms and dosing.limits_per_kilogram:
-                limits, per = dosing.limits_per_kilogram, "/kg"
-                step, horizon = limits.step * kilograms, limits.horizon * kilograms
-            unit = f" {self.spec.treatments[name].unit or ''}{per}".rstrip()
-            most = (
-                f"{limits.step:g}{unit} in {self.spec.horizon / self.spec.steps:.3g} and "
-                f"{limits.horizon:g}{unit} in {self.spec.horizon:g} {self.spec.time_unit}"
-            )
-            worst = 1.0 + 1e-6
+        for name, ceiling in self.ceilings.items():
+            reported = 0.0
             for where, doses in ({"/treatments": given} | courses).items():
-                mine = doses[
-                    (doses.treatment == index) & (doses.end > clock.origin - self.spec.memory)
-                ]
-                in_step, in_horizon = peaks(self.spec, mine)
-                excess = max(in_step / (step or 1e-30), in_horizon / (horizon or 1e-30))
-                if excess > worst:
-                    well = excess > _WELL_ABOVE
+                if ceiling.exceeded(doses, reported):
+                    well = (load := ceiling.load(doses)) > _WELL_ABOVE
                     message = (
                         f'The dosing of "{name}" is {"well " if well else ""}above what training '
-                        f"saw: up to {most}. Check its unit."
+                        f"saw: {ceiling.wording}. Check its unit."
                     )
-                    (self._refuse_unless_allowed if well else self.warn)(
-                        "extrapolation", message, where
-                    )
-                    if where == "/treatments":
-                        worst = excess * (1 + 1e-6)
+                    report = self._refuse_unless_allowed if well else self.warn
+                    report("extrapolation", message, where)
+                    reported = load if where == "/treatments" else reported
+
+    def _unestablished(self, futures: Sequence[Doses]) -> Iterator[tuple[str, bool]]:
+        """For each such treatment in the plans, the verdict, and whether they differ in it."""
+        for index, dosing in enumerate(self.manifest.dosing.values()):
+            courses = set() if dosing.established else {fingerprint(f, index) for f in futures}
+            if any(courses):
+                yield dosing.verdict, len(courses) > 1
 
     def check_effects(self, futures: Sequence[Doses], *, compared: bool) -> None:
         """Say which of the treatments that decide this answer the data could not vouch for."""
-        for index, dosing in enumerate(self.manifest.dosing.values()):
-            if dosing.established:
-                continue
-            mine = [doses[doses.treatment == index] for doses in futures]
-            courses = {np.stack([each.time, each.amount, each.duration]).tobytes() for each in mine}
-            if compared and len(courses) > 1:
-                self._refuse_unless_allowed("effect_not_established", dosing.verdict, "/plans")
-            elif len(mine[0]):
-                self.warn("effect_not_established", dosing.verdict)
+        for verdict, differs in self._unestablished(futures):
+            if differs:
+                self._refuse_unless_allowed("effect_not_established", verdict, "/plans")
+            else:
+                self.warn("effect_not_established", verdict)
         if compared and self.spec.reactive:
             message = (
                 "In the training data, doses reacted to the patient. The effects are right only if "
                 "the records hold everything that they reacted to."
             )
-            if self.spec.objective != "filter":
+            if self.spec.objective in ("rollout", "elbo"):
                 message += " This model's objective is also known to understate such effects."
             self.warn("reactive_treatment", message)
+
+    def check_searched(self, futures: Sequence[Doses]) -> None:
+        """A search would exploit a made-up effect, so nothing allows it to vary such a drug."""
+        for verdict, differs in self._unestablished(futures):
+            if differs:
+                message = f"{verdict} Give it the same doses in every candidate."
+                raise RequestError("effect_not_established", "/choices", message)
+        self.check_effects(futures, compared=True)

@@ -83,7 +83,7 @@ class Patient:
         )
         rows = _covariate_rows(spec, query) + _observation_rows(clock, query)
         rows += dose_rows(clock, doses)
-        return cls(clock, rows, check_rows(spec, rows, clock.end))
+        return cls(clock, rows, check_rows(spec, [rows], clock.end))
 
     @property
     def record(self) -> Record:

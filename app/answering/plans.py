@@ -1,5 +1,7 @@
 """The doses that follow the origin: what is running, and what a plan puts in its place."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +10,8 @@ import numpy as np
 from app.answering.clock import Clock, pointer
 from app.answering.doses import Where, dose_rows
 from app.answering.patient import Patient
-from app.answering.rows import check_rows, resolve
-from app.schemas.request import Plan, PlannedDose
+from app.answering.rows import Row, check_rows, resolve
+from app.schemas.request import PlannedDose
 from model.errors import RequestError
 from model.record import Doses
 
@@ -43,18 +45,49 @@ class Regimen:
             ending = replace(ending, time=clock.end - horizon, amount=amount, duration=horizon)
         return cls(patient, given, running, ending)
 
-    def future(self, plan: Plan | None, *where: str) -> Doses:
-        """The doses from the origin on, under a plan or under none."""
+    def unplanned(self) -> Doses:
+        """The doses from the origin on, when there is no plan."""
+        if len(self.ending):
+            raise RequestError(
+                "infusion_ends_at_origin",
+                self.patient.pointer(int(self.ending.row[0])),
+                "This infusion ends exactly at the origin, as an export cut there would. Mark "
+                "it `ongoing`, or send a `plan`: [] if it has really stopped.",
+            )
+        return self.running
+
+    def futures(
+        self, plans: Sequence[tuple[Where, Sequence[PlannedDose]]], most: float = math.inf
+    ) -> list[Doses]:
+        """Each plan's doses from the origin on. Together they may number `most`."""
+        patient, clock = self.patient, self.patient.clock
+        # Covariates give the weight. A bolus given at the origin is there so that a plan which
+        # repeats it is caught as a duplicate.
+        at_origin = self.given.row[(self.given.time == clock.origin) & (self.given.duration == 0)]
+        weights = {each.weight for each in clock.spec.treatments.values()}
+        known = [row for row in patient.rows if row.variable in weights]
+        known += [patient.rows[row] for row in at_origin.tolist()]
+        records, scaled, count = [], [], 0
+        for where, plan in plans:
+            rows, parts = self._read(plan, where)
+            records.append(known + rows)
+            scaled.append(parts)
+            if (count := count + len(records[-1]) + sum(map(len, parts))) > most:
+                message = f"With repeats written out, these may hold {most} doses in all."
+                raise RequestError("too_many_doses", pointer(*where), message)
+        futures, first = [], 0
+        checked = check_rows(clock.spec, records, clock.end).records
+        for rows, record, parts in zip(records, checked, scaled, strict=True):
+            new = record.doses[record.doses.row >= first + len(known)]
+            doses = Doses.join([new, *parts]).within(clock.origin, clock.end)
+            order = np.lexsort((doses.duration, doses.amount, doses.treatment, doses.time))
+            futures.append(doses[order])
+            first += len(rows)
+        return futures
+
+    def _read(self, plan: Sequence[PlannedDose], where: Where) -> tuple[list[Row], list[Doses]]:
+        """A plan's new doses, and what it makes of those that are running."""
         clock = self.patient.clock
-        if plan is None:
-            if len(self.ending):
-                raise RequestError(
-                    "infusion_ends_at_origin",
-                    self.patient.pointer(int(self.ending.row[0])),
-                    "This infusion ends exactly at the origin, as an export cut there would. Mark "
-                    "it `ongoing`, or send a `plan`: [] if it has really stopped.",
-                )
-            return self.running
         names = list(clock.spec.treatments)
         new: list[tuple[Where, PlannedDose, float]] = []
         scales: dict[int, dict[float, float]] = {}
@@ -77,11 +110,8 @@ class Regimen:
                 f'"{name}" is running, and a plan replaces the whole future. Give its new doses, '
                 f'or add {{"treatment": "{name}", "scale": 1}} to hold it, with 0 to stop it.',
             )
-        parts = [self._new(new)]
-        for drug, steps in scales.items():
-            parts += self._scaled(drug, steps)
-        doses = Doses.join(parts).within(clock.origin, clock.end)
-        return doses[np.lexsort((doses.duration, doses.amount, doses.treatment, doses.time))]
+        scaled = [part for drug, steps in scales.items() for part in self._scaled(drug, steps)]
+        return dose_rows(clock, new), scaled
 
     def _check_scale(self, entry: PlannedDose, drug: int, repeated: bool, at: Where) -> None:
         if entry.model_dump(exclude_defaults=True).keys() - {"treatment", "scale", "time", "id"}:
@@ -105,20 +135,6 @@ class Regimen:
         parts = [(stated.within(start, end), scale) for start, end, scale in spans if scale]
         return [replace(part, amount=part.amount * scale) for part, scale in parts]
 
-    def _new(self, entries: list[tuple[Where, PlannedDose, float]]) -> Doses:
-        patient, clock = self.patient, self.patient.clock
-        if not entries:
-            return self.running[:0]
-        # Covariates give the weight. A bolus given at the origin is there so that a plan which
-        # repeats it is caught as a duplicate.
-        at_origin = self.given.row[(self.given.time == clock.origin) & (self.given.duration == 0)]
-        known = [row for row in patient.rows if row.where[0] == "covariates"]
-        known += [patient.rows[row] for row in at_origin.tolist()]
-        doses = (
-            check_rows(clock.spec, known + dose_rows(clock, entries), clock.end).records[0].doses
-        )
-        return doses[doses.row >= len(known)]
-
 
 def _as_planned(entry: PlannedDose, at: Where) -> PlannedDose:
     if entry.steady_state:
@@ -127,6 +143,12 @@ def _as_planned(entry: PlannedDose, at: Where) -> PlannedDose:
     # `max_hold` is for feeds that go silent. A planned rate lasts until the plan changes it.
     held = entry.rate is not None and entry.duration is None and entry.every is None
     return entry.model_copy(update={"ongoing": True}) if held else entry
+
+
+def fingerprint(doses: Doses, treatment: int | None = None) -> bytes:
+    """Equal for two plans that give the same doses: of one treatment, or of all."""
+    table = np.stack([doses.time, doses.treatment, doses.amount, doses.duration])
+    return (table if treatment is None else table[:, doses.treatment == treatment]).tobytes()
 
 
 def schedule(clock: Clock, doses: Doses) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from app.answering.clock import Clock, pointer
 from app.answering.rows import resolve
 from app.schemas.request import Question
 from model.errors import RequestError
-from model.paths import STRATA, OutcomePaths, mean_and_error, quantiles
+from model.paths import STRATA, Draws, OutcomePaths, mean_and_error, quantiles
 from model.questions import Ask, per_path
 from model.record import Floats
 from model.spec import Outcome
@@ -18,9 +18,13 @@ _POINTS_PER_STEP = 2
 
 
 def _threshold(value: float | str | None, outcome: Outcome, *where: str) -> float | None:
+    """Of an outcome with levels, a number names a level, as it does in an observation."""
+    if value is not None and (levels := outcome.levels):
+        name = value if isinstance(value, str) else f"{value:g}"
+        return float(levels.index(resolve(name, levels, "level", *where)))
     if isinstance(value, str):
-        levels = outcome.levels or ()
-        return float(levels.index(resolve(value, levels, "level", *where)))
+        message = "This outcome has no levels, so its threshold is a number."
+        raise RequestError("bad_question", pointer(*where), message)
     return value
 
 
@@ -75,14 +79,21 @@ class Asked:
         times = times[-1:] if ask == "final" else times
         return cls(ask, outcome, below, above, times, question.at is not None)
 
-    def answer(self, paths: OutcomePaths, levels: Floats) -> dict[str, Any]:
+    @property
+    def is_chance(self) -> bool:
+        return self.ask in ("crosses", "final") and (self.below, self.above) != (None, None)
+
+    def per_path(self, paths: OutcomePaths) -> Draws:
+        """(copies, paths), from the outcome at this question's times."""
         values = paths.trajectories("reading" if self.of_readings else "underlying", STRATA)
-        each = per_path(
+        return per_path(
             self.ask, values, self.times, below=self.below, above=self.above, read=self.of_readings
-        )[None]
-        (mean,), (error,) = (part.astype(np.float32) for part in mean_and_error(each))
-        if self.ask in ("crosses", "final") and (self.below, self.above) != (None, None):
+        )
+
+    def answer(self, each: Draws, levels: Floats) -> dict[str, Any]:
+        (mean,), (error,) = (part.astype(np.float32) for part in mean_and_error(each[None]))
+        if self.is_chance:
             return {"probability": mean, "standard_error": error}
-        found = quantiles(each, levels)[:, 0].astype(np.float32)
+        found = quantiles(each[None], levels)[:, 0].astype(np.float32)
         named = dict(zip(map(str, levels.tolist()), found, strict=True))
         return {"mean": mean, "quantiles": named, "standard_error": error}

@@ -52,13 +52,14 @@ def resolve(name: str, known: Collection[str], kind: str, *where: str | int) -> 
     raise RequestError(f"unknown_{kind}", pointer(*where), message)
 
 
-def check_rows(spec: Spec, rows: Sequence[Row], until: float) -> Intake:
-    """The rows as one record. The first that is at fault is refused."""
+def check_rows(spec: Spec, records: Sequence[Sequence[Row]], until: float) -> Intake:
+    """A record from each list of rows. The first row that is at fault is refused."""
+    rows = [row for record in records for row in record]
     columns = list(zip(*rows, strict=True)) or [()] * len(Row._fields)
     _, variable, value, time, unit, duration, censor, limit, available, after, ids = columns
     events = Events(
-        episodes=1,
-        episode=np.zeros(len(rows), dtype=np.int64),
+        episodes=len(records),
+        episode=np.repeat(np.arange(len(records)), [len(record) for record in records]),
         time=np.array(time, dtype=np.float64),
         variable=Labels.of(variable),
         number=np.array(

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from app.problems import declared
-from app.routes import audit, forecasts, models, patients, probes
+from app.routes import audit, forecasts, models, page, patients, probes
 from app.service.worker import Worker
 
 
@@ -12,4 +12,5 @@ def routes(worker: Worker) -> APIRouter:
     for module in (models, forecasts, audit, patients):
         router.include_router(module.routes(worker), responses=declared(401, 413))
     router.include_router(probes.routes(worker))
+    router.include_router(page.routes())
     return router

@@ -1,10 +1,11 @@
-"""Forecasts and comparisons, alone or in a batch."""
+"""Forecasts, comparisons and searches, alone or in a batch."""
 
 from fastapi import APIRouter, Request, Response
 
 from app.problems import declared
 from app.routes.models import Address
 from app.schemas.response import Comparison, Forecast
+from app.schemas.search import Search
 from app.schemas.service import Kind
 from app.schemas.stored import BatchResults
 from app.service.batch import answer_batch
@@ -35,6 +36,11 @@ def routes(worker: Worker) -> APIRouter:
     async def counterfactuals(name: Address, request: Request) -> Response:
         """One patient under several plans, on shared noise, with each plan's effect."""
         return await reply(name, "comparison", request)
+
+    @router.post("/plan-search", response_model=Search)
+    async def plan_search(name: Address, request: Request) -> Response:
+        """The best of the allowed plans for a goal, within limits on chances."""
+        return await reply(name, "search", request)
 
     @router.post("/batch", response_model=BatchResults)
     async def batch(name: Address, request: Request) -> Response:

@@ -1,20 +1,22 @@
 """Reading a request's JSON, with pydantic's complaints turned into errors that echo no input."""
 
 import codecs
+import re
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from app.answering.clock import pointer
 from app.schemas.request import ComparisonRequest, ForecastRequest
+from app.schemas.search import SearchRequest
 from model.errors import RequestError
 
 Parsed = TypeVar("Parsed", bound=BaseModel)
 _MOST = 20
 _MOST_READ = 50_000
 """Pydantic describes all of its complaints or none, and each takes about a kilobyte."""
-_BRANCHES = ("float", "str", "constrained-float", "constrained-str", "Quantity", "[key]")
+_BRANCH = re.compile(r"(constrained-)?(float|int|str)|list\[.*\]|Quantity|\[key\]")
 """Parts of an error's location that name a branch of a union, not a field."""
 _MESSAGES = {
     "extra_forbidden": "There is no such field. /docs lists them.",
@@ -36,11 +38,14 @@ def faults(errors: Iterable[Mapping[str, Any]]) -> list[RequestError]:
     found: dict[str, RequestError] = {}
     # Of a union's branches, the one of the right type has the telling complaint.
     for error in sorted(errors, key=lambda error: error["type"].endswith("_type")):
-        where = pointer(*(str(part)[:200] for part in error["loc"] if part not in _BRANCHES))
+        parts = (str(part)[:200] for part in error["loc"])
+        where = pointer(*(part for part in parts if not _BRANCH.fullmatch(part)))
         message = _MESSAGES.get(error["type"], f"{error['msg']}.")
         code = "unknown_field" if error["type"] == "extra_forbidden" else "invalid_request"
-        if len(found) < _MOST:
-            found.setdefault(where, RequestError(code, where, message))
+        if len(found) == _MOST:
+            break
+        if not any(f"{each}/".startswith(f"{where}/") for each in found):
+            found[where] = RequestError(code, where, message)
     return list(found.values())
 
 
@@ -57,14 +62,24 @@ def parse(kind: type[Parsed], body: bytes) -> Parsed:
     raise MalformedError(found)
 
 
-class _Kind(BaseModel):
+class _Marks(BaseModel):
     plans: Any = None
+    choices: Any = None
 
 
-def is_comparison(body: bytes) -> bool:
-    return parse(_Kind, body).plans is not None
+def kind_of(body: bytes) -> Literal["forecast", "comparison", "search"]:
+    """A request with `plans` is a comparison, and one with `choices` a search."""
+    marks = parse(_Marks, body)
+    if marks.choices is not None:
+        return "search"
+    return "forecast" if marks.plans is None else "comparison"
 
 
-def parse_either(body: bytes) -> ForecastRequest | ComparisonRequest:
-    """A request with `plans` is a comparison."""
-    return parse(ComparisonRequest, body) if is_comparison(body) else parse(ForecastRequest, body)
+def parse_either(body: bytes) -> ForecastRequest | ComparisonRequest | SearchRequest:
+    match kind_of(body):
+        case "search":
+            return parse(SearchRequest, body)
+        case "comparison":
+            return parse(ComparisonRequest, body)
+        case "forecast":
+            return parse(ForecastRequest, body)

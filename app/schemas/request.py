@@ -1,6 +1,6 @@
 """Requests, checked for their shape. What they mean for a model is checked when answering."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,6 +13,10 @@ MAX_DOSES = 5_000
 MAX_PLANS = 32
 MAX_TIMES = 2_000
 MAX_SAMPLES = 4_096
+MAX_WORK = 4_500_000
+"""Plans x samples x (solver steps + times, those of questions included)."""
+MAX_NUMBERS = 2_000_000
+"""Quantiles and trajectory points in one reply."""
 
 Text = Annotated[str, Field(max_length=200)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -21,6 +25,9 @@ Time = Annotated[
     Field(description="A number in the model's time unit, or ISO 8601 with an offset."),
 ]
 Size = Annotated[float, Field(ge=0, le=1e12)]
+Interval = Annotated[float, Field(gt=0, le=1e12)]
+Count = Annotated[int, Field(ge=1, le=MAX_DOSES)]
+Scale = Annotated[float, Field(ge=0, le=1000)]
 Times = Annotated[list[Time], Field(min_length=1, max_length=MAX_TIMES)]
 
 
@@ -58,10 +65,8 @@ class Dose(Wire):
     duration: Size | None = None
     concentration: Quantity | None = Field(None, description="For a dose given by volume.")
     ongoing: bool = Field(False, description="It has no known end.")
-    every: Annotated[float, Field(gt=0, le=1e12)] | None = Field(
-        None, description="It repeats at this interval."
-    )
-    count: Annotated[int, Field(ge=1, le=MAX_DOSES)] | None = Field(
+    every: Interval | None = Field(None, description="It repeats at this interval.")
+    count: Count | None = Field(
         None, description="Doses in all. Without it, repeats go on to the horizon."
     )
     steady_state: bool = Field(False, description="It had long been given like this by `time`.")
@@ -72,7 +77,7 @@ class PlannedDose(Dose):
     """A new dose, or a `scale` on what is running."""
 
     time: Time | None = Field(None, description="By default, the origin.")  # type: ignore[assignment]
-    scale: Annotated[float, Field(ge=0, le=1000)] | None = Field(
+    scale: Scale | None = Field(
         None, description="Multiplies what is running, from `time` on: 1 holds and 0 stops."
     )
 
@@ -91,19 +96,19 @@ class Question(Wire):
 
 
 class Query(Wire):
-    """A patient, and what to report."""
+    """A patient, and what to ask of the paths."""
 
     covariates: Annotated[dict[Name, float | Text | Quantity | None], Field(max_length=1000)] = {}
     observations: Annotated[list[Observation], Field(max_length=MAX_OBSERVATIONS)] = []
     treatments: Annotated[list[Dose], Field(max_length=MAX_DOSES)] | None = Field(
         None, description="Doses begun by the origin. Required if the model has treatments."
     )
+    bundle: dict[str, Any] | None = Field(
+        None, description="A FHIR R4 Bundle, in place of covariates, observations and treatments."
+    )
     start: Time | None = Field(None, description="The model's time zero. With numbers, 0.")
     origin: Time | None = Field(
         None, description='When the forecast is made, or "now". With numbers, the last event.'
-    )
-    times: Times | None = Field(
-        None, description="Before the origin, they give the reconstruction."
     )
     quantiles: Annotated[list[Annotated[float, Field(gt=0, lt=1)]], Field(max_length=199)] = [
         0.05,
@@ -112,11 +117,7 @@ class Query(Wire):
         0.75,
         0.95,
     ]
-    target: Target = Field("reading", description="`underlying` leaves out measurement noise.")
     questions: Annotated[dict[Name, Question], Field(max_length=32)] = {}
-    paths: Annotated[int, Field(ge=0, le=MAX_SAMPLES)] = Field(
-        0, description="Trajectories wanted."
-    )
     samples: Annotated[int, Field(ge=64, le=MAX_SAMPLES)] | None = Field(
         None, description="Paths simulated, rounded up to a power of two. More are more exact."
     )
@@ -124,10 +125,25 @@ class Query(Wire):
     allow_extrapolation: bool = False
 
 
-class ForecastRequest(Query):
+class CourseQuery(Query):
+    """How to report the course of each outcome."""
+
+    times: Times | None = Field(
+        None, description="Before the origin, they give the reconstruction."
+    )
+    target: Target = Field("reading", description="`underlying` leaves out measurement noise.")
+    paths: Annotated[int, Field(ge=0, le=MAX_SAMPLES)] = Field(
+        0, description="Trajectories wanted."
+    )
+    with_history: bool = Field(
+        False, description="Return the readings and doses used. Default `times` then cover them."
+    )
+
+
+class ForecastRequest(CourseQuery):
     plan: Plan | None = Field(None, description="Replaces all dosing from the origin on.")
 
 
-class ComparisonRequest(Query):
+class ComparisonRequest(CourseQuery):
     plans: Annotated[dict[Name, Plan], Field(min_length=1, max_length=MAX_PLANS)]
     reference: Name | None = Field(None, description="By default, the first plan.")

@@ -66,15 +66,30 @@ class Envelope(Reply):
     seed: int
     status: Literal["ok", "degraded"]
     origin: float | str
-    times: list[float] | list[str]
     warnings: list[Notice]
 
 
-class Forecast(PlanResult, Envelope):
+class UsedReadings(Reply):
+    times: list[float] | list[str]
+    values: list[float] = Field(description="In the model's unit, or indices into `levels`.")
+    levels: list[str] | None
+
+
+class UsedHistory(Reply):
+    readings: dict[str, UsedReadings] = Field(description="For each outcome.")
+    doses: list[ScheduledDose]
+
+
+class Course(Envelope):
+    times: list[float] | list[str]
+    history: UsedHistory | None = Field(None, description="If `with_history` was set.")
+
+
+class Forecast(PlanResult, Course):
     pass
 
 
-class Comparison(Envelope):
+class Comparison(Course):
     reference: str
     plans: dict[str, PlanResult]
     effects: dict[str, dict[str, Effect]]
@@ -105,6 +120,7 @@ class Card(Reply):
     limits: dict[str, int]
     example: dict[str, Any] = Field(description="A forecast request for a made-up patient.")
     comparison_example: dict[str, Any] | None
+    search_example: dict[str, Any] | None
 
 
 class Cards(Reply):

@@ -14,7 +14,7 @@ from app.answering.reply import Reply, answer, to_json
 from app.problems import Refusal
 from app.registry import Registry
 from app.schemas.bulk import check_bulk
-from app.schemas.faults import is_comparison, parse
+from app.schemas.faults import kind_of, parse
 from app.schemas.service import BODIES, Body, Kind
 from app.service import live
 from app.store import audit
@@ -67,7 +67,7 @@ class Forecaster:
     ) -> tuple[Entry, str]:
         """The entry to record, and the reply's status. With no `kind`, the body shows which."""
         check_bulk(body)
-        kind = kind or ("comparison" if is_comparison(body) else "forecast")
+        kind = kind or kind_of(body)
         request, spec, now = parse(BODIES[kind], body), checkpoint.manifest.spec, datetime.now(UTC)
         id, patient, excerpt = audit.new_id(now), None, None
         if request.patient is not None:

@@ -2,10 +2,16 @@
 
 import html
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 from typing import Any
 
 import orjson
+
+SCRIPTS = (
+    Path(str(files("plotly"))) / "package_data/plotly.min.js",
+    Path(__file__).with_name("charts.js"),
+)
 
 
 def embed(value: Any) -> str:
@@ -15,8 +21,7 @@ def embed(value: Any) -> str:
 
 def scripts() -> str:
     """Plotly and the chart code, for a page that loads nothing."""
-    sources = files("plotly") / "package_data/plotly.min.js", files(__name__) / "charts.js"
-    return "".join(f"<script>{each.read_text(encoding='utf-8')}</script>" for each in sources)
+    return "".join(f"<script>{each.read_text(encoding='utf-8')}</script>" for each in SCRIPTS)
 
 
 def chart_page(title: str, view: dict[str, Any]) -> str:

@@ -1,134 +1,232 @@
-// Fan charts of a forecast or a comparison, on Plotly.
+// Charts of forecasts, comparisons, searches and learned effects, on Plotly.
 //
-// A view holds `reply` (as the API gives it, with the quantiles 0.05, 0.25, 0.5, 0.75 and 0.95),
-// `readings` ({outcome: {times, values, levels}}), `doses` (those before the origin, shaped like
-// a schedule), `timeUnit` and `timeZero`.
+// A forecast's view holds `reply` (as the API gives it, with the quantiles 0.05, 0.25, 0.5, 0.75
+// and 0.95), `readings` ({outcome: {times, values, levels}}), `doses` (those before the origin,
+// shaped like a schedule), `timeUnit` and `timeZero`. It may hold `thresholds` ([{outcome, value}])
+// and `order` (the plans' names, which decide their colours).
 const itocastCharts = (() => {
   // Okabe and Ito's palette, which colour-blind readers can tell apart; dashes repeat the message.
   const COLOURS = ["0,114,178", "213,94,0", "0,158,115", "204,121,167", "230,159,0", "86,180,233"];
   const DASHES = ["solid", "dash", "dot", "dashdot"];
-  const PAST = "110,110,110";
+  const PAST = { colour: "100,108,120", dash: "solid", name: "reconstruction", group: "past" };
+  const INK = "#1c2430";
   const SECONDS = { s: 1, min: 60, h: 3600, d: 86400, wk: 604800, mo: 2629800, a: 31557600 };
+  // Viridis, from light to dark, so that levels keep their order without their hues.
+  const LEVELS = [[250, 236, 130], [150, 215, 110], [64, 180, 135], [42, 130, 142], [60, 82, 139], [68, 20, 84]];
+  const AXIS = { gridcolor: "rgba(28,36,48,.08)", zeroline: false, fixedrange: true };
+  const CONFIG = { responsive: true, displayModeBar: false };
+  const HEADING = 30;
 
   // Plotly reads a subset of HTML in any label.
   const text = (label) =>
     String(label).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll("%{", "%&#123;");
-  const titled = (name, unit) => text(unit ? `${name} (${unit})` : name);
+  const clipped = (label) => text(label.length > 40 ? `${label.slice(0, 39)}…` : label);
+  const unitName = (unit) => (unit ?? "").replace(/[[\]]/g, "").replace(/^(Cel|degF)$/, (u) => (u === "Cel" ? "°C" : "°F"));
+  const titled = (name, unit) => `<b>${clipped(name)}</b>  ${text(unitName(unit))}`;
+  const planStyle = (i) => ({ colour: COLOURS[i % COLOURS.length], dash: DASHES[i % DASHES.length] });
+  const base = (layout) => ({
+    font: { family: "system-ui, sans-serif", size: 12, color: INK }, paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)", hoverlabel: { bgcolor: "white" }, dragmode: false, ...layout,
+  });
 
-  function fan(x, summary, keep, { colour, dash, name }) {
+  function levelColour(i, count) {
+    const at = (i * (LEVELS.length - 1)) / (count - 1);
+    const [low, high] = [LEVELS[Math.floor(at)], LEVELS[Math.ceil(at)]];
+    return `rgb(${low.map((part, k) => Math.round(part + (high[k] - part) * (at % 1)))})`;
+  }
+
+  function fan(x, summary, keep, { colour, dash, name, group }, crowd = 1) {
     const pick = (values) => values.filter((_, i) => keep[i]);
     const at = pick(x);
+    if (at.length < 2) return [];
     const line = (level) => pick(summary.quantiles[level]);
     const band = (low, high, opacity) => ({
       x: [...at, ...at.toReversed()],
       y: [...line(low), ...line(high).toReversed()],
-      fill: "toself", fillcolor: `rgba(${colour},${opacity})`, mode: "none",
-      hoverinfo: "skip", legendgroup: name, showlegend: false,
+      fill: "toself", fillcolor: `rgba(${colour},${opacity / Math.sqrt(crowd)})`, mode: "none",
+      hoverinfo: "skip", legendgroup: group, showlegend: false,
     });
+    const highs = line("0.95");
     const median = {
-      x: at, y: line("0.5"), mode: "lines", name, legendgroup: name,
-      line: { color: `rgb(${colour})`, dash, width: 2 },
-      customdata: line("0.05").map((low, i) => [low, line("0.95")[i]]),
-      hovertemplate: "%{y:.4~g} (%{customdata[0]:.4~g} to %{customdata[1]:.4~g})",
+      x: at, y: line("0.5"), mode: "lines", name, legendgroup: group,
+      line: { color: `rgb(${colour})`, dash, width: 2.2 },
+      customdata: line("0.05").map((low, i) => [low, highs[i]]),
+      hovertemplate: "%{y:.3~r} (%{customdata[0]:.3~r} to %{customdata[1]:.3~r})",
     };
-    return [band("0.05", "0.95", 0.13), band("0.25", "0.75", 0.2), median];
+    return [band("0.05", "0.95", 0.16), band("0.25", "0.75", 0.24), median];
   }
 
-  function stack(x, summary, { times, values, levels }, position, id) {
+  // Each level's band lies on those before it. A reading is a dot in the middle of its own band.
+  function stack(x, { probabilities }, { times, values, levels }, position, id) {
     const areas = levels.map((level, i) => ({
-      x, y: summary.probabilities[level], stackgroup: id, mode: "lines", name: text(level),
-      legend: "legend2", legendgroup: `level ${level}`, line: { width: 0.5, color: "white" },
-      fillcolor: `hsl(${215 - (190 * i) / levels.length},45%,${88 - (62 * i) / (levels.length - 1)}%)`,
-      hovertemplate: "%{y:.0%}",
+      x, y: probabilities[level], stackgroup: id.stack, mode: "lines", name: clipped(level),
+      legend: `legend${id.legend}`, legendgroup: `level ${id.legend} ${i}`, line: { width: 0.6, color: "white" },
+      fillcolor: levelColour(i, levels.length), hovertemplate: "%{y:.0%}",
     }));
+    const middle = (time, level) => {
+      const at = x.findLastIndex((each) => each <= time + 1e-6 * (x.at(-1) - x[0]));
+      if (at < 0) return (level + 0.5) / levels.length;
+      const chances = levels.map((name) => probabilities[name][at]);
+      return chances.slice(0, level).reduce((sum, chance) => sum + chance, chances[level] / 2);
+    };
+    const at = times.map(position);
     const read = {
-      x: times.map(position), y: times.map(() => 1.08), mode: "text", hoverinfo: "skip",
-      text: values.map((value) => text(levels[value])), showlegend: false,
+      x: at, y: at.map((time, i) => middle(time, values[i])), mode: "markers+text", hoverinfo: "skip",
+      text: values.map((value) => text(levels[value].slice(0, 2))), textfont: { size: 9 },
+      marker: { color: "white", size: 14, line: { color: INK, width: 1 } }, showlegend: false, cliponaxis: false,
     };
     return [...areas, read];
   }
 
-  // Boluses and brief infusions stand as marks at their amount; if any dose is long, all that
-  // take time are drawn as a rate.
-  function dosing(doses, position, span, { colour, dash, name }, asRate) {
-    const style = { name, legendgroup: name, showlegend: false };
-    const marks = doses.filter((dose) => !asRate || !dose.duration);
-    const infusions = doses
-      .filter((dose) => asRate && dose.duration)
-      .map((dose) => ({ ...dose, from: position(dose.time) }));
-    const corners = [...span, ...infusions.flatMap((dose) => [dose.from, dose.from + dose.duration])]
-      .filter((time) => time <= span[1])
-      .sort((a, b) => a - b);
-    const nudge = 1e-7 * (span[1] - span[0]);
-    const rate = (time) => infusions
-      .filter((dose) => dose.from <= time && time < dose.from + dose.duration)
-      .reduce((sum, dose) => sum + dose.amount / dose.duration, 0);
-    const traces = [{
-      ...style, x: marks.map((dose) => position(dose.time)), y: marks.map((dose) => dose.amount),
-      mode: "markers", marker: { color: `rgb(${colour})`, symbol: "triangle-down", size: 9, opacity: 0.8 },
-    }];
-    if (asRate) {
-      traces.push({
-        ...style, x: corners, y: corners.map((time) => rate(Math.min(time + nudge, span[1] - nudge))),
-        mode: "lines", line: { color: `rgb(${colour})`, dash, shape: "hv" },
-      });
-    }
-    return traces;
+  function marks(doses, position, height, largest, { colour, name, group }) {
+    return {
+      x: doses.map((dose) => position(dose.time)), y: doses.map(() => height), mode: "markers",
+      name: group === PAST.group ? "given" : name, legendgroup: group, showlegend: false, cliponaxis: false,
+      customdata: doses.map((dose) => dose.amount), hovertemplate: "%{customdata:.3~r}",
+      marker: {
+        color: `rgb(${colour})`, symbol: "triangle-down",
+        size: doses.map((dose) => 4 + 7 * Math.sqrt(dose.amount / largest)),
+      },
+    };
   }
 
-  function panels({ reply, readings, doses, timeUnit }, position) {
-    const x = reply.times.map(position);
+  function rates(doses, position, [first, last], { colour, dash, name, group }) {
+    const changes = doses.flatMap(({ time, amount, duration }) =>
+      [[position(time), amount / duration], [position(time) + duration, -amount / duration]]);
+    const [x, y, slack] = [[first], [0], 1e-6 * (last - first)];
+    for (const [time, change] of changes.sort((a, b) => a[0] - b[0])) {
+      if (time > last - slack) break;
+      if (time > x.at(-1) + slack) x.push(time), y.push(y.at(-1));
+      y[y.length - 1] += change;
+    }
+    return {
+      x: [...x, last], y: [...y, y.at(-1)].map((rate) => Number(rate.toFixed(9))), mode: "lines",
+      name: group === PAST.group ? "given" : name, legendgroup: group, showlegend: false,
+      hovertemplate: "%{y:.3~r}", line: { color: `rgb(${colour})`, dash, shape: "hv", width: 2 },
+    };
+  }
+
+  // If any dose is long, infusions are drawn as a rate. Otherwise each plan has a lane of marks.
+  function dosePanels({ doses, timeUnit }, plans, position, [first, origin, last]) {
+    const every = [...doses, ...plans.flatMap((plan) => plan.schedule)];
+    return [...new Set(every.map((dose) => dose.treatment))].sort().map((treatment) => {
+      const own = (list) => list.filter((dose) => dose.treatment === treatment);
+      const all = own(every);
+      const largest = all.reduce((most, dose) => Math.max(most, dose.amount), 0);
+      const courses = [[own(doses), PAST, [first, origin]], ...plans.map((plan) => [own(plan.schedule), plan, [origin, last]])];
+      if (all.some((dose) => dose.duration > (last - origin) / 50)) {
+        return {
+          title: titled(treatment, `${all[0].unit ?? ""}/${timeUnit}`), height: 80, axis: { rangemode: "tozero", nticks: 4 },
+          traces: courses.flatMap(([list, style, span]) => [
+            rates(list.filter((dose) => dose.duration), position, span, style),
+            marks(list.filter((dose) => !dose.duration), position, 0, largest, style),
+          ]),
+        };
+      }
+      const lane = (i) => (i ? 1 - i : (1 - plans.length) / 2);
+      return {
+        title: titled(treatment, "doses"), height: 10 + 13 * plans.length,
+        axis: { range: [0.2 - plans.length, 0.8], visible: false },
+        traces: courses.map(([list, style], i) => marks(list, position, lane(i), largest, style)),
+      };
+    });
+  }
+
+  function outcomePanels({ reply, readings, thresholds = [] }, plans, position, x) {
     const origin = position(reply.origin);
     const slack = 1e-6 * (x.at(-1) - x[0]);
     const before = x.map((time) => time <= origin + slack);
     const after = x.map((time) => time >= origin - slack);
-    const plans = Object.entries(reply.plans ?? { forecast: reply }).map(([key, plan], i) => ({
-      ...plan, key, name: text(key), colour: COLOURS[i % COLOURS.length], dash: DASHES[i % DASHES.length],
-    }));
-    const past = { colour: PAST, dash: "solid", name: "history" };
-    const found = [];
-    for (const [outcome, read] of Object.entries(readings)) {
+    return Object.entries(readings).flatMap(([outcome, read], index) => {
       const first = plans[0].outcomes[outcome];
       if (first.probabilities) {
-        for (const plan of plans) {
-          found.push({
-            title: text(outcome) + (reply.plans ? `<br>${plan.name}` : ""), height: 0.7, share: true,
-            traces: stack(x, plan.outcomes[outcome], read, position, String(found.length)),
-          });
-        }
-        continue;
+        return plans.map((plan, i) => ({
+          title: titled(outcome, "chance of each level") + (reply.plans ? `,  <b>${plan.name}</b>` : ""),
+          height: plans.length > 1 ? 72 : 120, legend: i ? null : index + 2,
+          axis: { range: [0, 1], tickformat: ".0%", tickvals: [0, 0.5, 1] },
+          traces: stack(x, plan.outcomes[outcome], read, position, { legend: index + 2, stack: `${index} ${i}` }),
+        }));
       }
       const dots = {
-        x: read.times.map(position), y: read.values, mode: "markers", name: "readings",
-        legendgroup: "readings", marker: { color: "black", size: 5 },
+        x: read.times.map(position), y: read.values, mode: "markers", name: "readings", legendgroup: "readings",
+        hovertemplate: "%{y:.4~r}", cliponaxis: false,
+        marker: {
+          color: INK, size: read.times.length > 200 ? 3 : 6,
+          symbol: read.times.map((time) => (position(time) > origin + slack ? "circle-open" : "circle")),
+        },
       };
-      const fans = plans.flatMap((plan) => fan(x, plan.outcomes[outcome], after, plan));
-      found.push({
-        title: titled(outcome, first.unit), height: 1,
-        traces: [...fan(x, first, before, past), ...fans, dots],
-      });
+      const fans = (shown, summary) => {
+        const traces = shown.flatMap((plan) => fan(x, summary(plan), after, plan, shown.length));
+        return [...traces.filter((trace) => trace.fill), ...traces.filter((trace) => !trace.fill)];
+      };
       const others = plans.filter((plan) => reply.effects && Object.hasOwn(reply.effects, plan.key));
-      if (others.length) {
-        found.push({
-          title: `${text(outcome)}<br>minus ${text(reply.reference)}`, height: 0.7,
-          traces: others.flatMap((plan) => fan(x, reply.effects[plan.key][outcome], after, plan)),
-        });
+      const course = {
+        title: titled(outcome, first.unit), height: Object.keys(readings).length > 1 ? 185 : 270,
+        lines: thresholds.filter((each) => each.outcome === outcome).map((each) => each.value),
+        traces: [...fan(x, first, before, PAST), ...fans(plans, (plan) => plan.outcomes[outcome]), dots],
+      };
+      const difference = others.length && {
+        title: `${titled(outcome, "difference from")} <b>${clipped(reply.reference)}</b>`, height: 105,
+        axis: { zeroline: true, zerolinecolor: "rgba(28,36,48,.45)", rangemode: "tozero", nticks: 5 },
+        traces: fans(others, (plan) => reply.effects[plan.key][outcome]),
+      };
+      return difference ? [course, difference] : [course];
+    });
+  }
+
+  // The panels one above another, on one time axis.
+  function arrange(panels, [first, origin, last], timeTitle) {
+    const total = panels.reduce((sum, panel) => sum + panel.height + HEADING, 0);
+    const margin = { t: 34, r: 14, b: 44, l: 46 };
+    const label = (x, y, words, more) =>
+      ({ x, y, text: words, xref: "paper", yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, ...more });
+    const layout = base({
+      height: total + margin.t + margin.b, margin, hovermode: "x unified", shapes: [], annotations: [],
+      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", tracegroupgap: 0, itemwidth: 36 },
+      xaxis: {
+        ...AXIS, title: { text: timeTitle }, anchor: `y${panels.length > 1 ? panels.length : ""}`,
+        range: [first, last], hoverformat: ".4~r", ticks: "outside", ticklen: 4,
+      },
+    });
+    const [listed, traces] = [new Set(), []];
+    let used = 0;
+    for (const [i, panel] of panels.entries()) {
+      const [y, top] = [`y${i ? i + 1 : ""}`, 1 - (used + HEADING) / total];
+      used += HEADING + panel.height;
+      const [y0, y1] = [Math.max(1 - used / total, 0), top];
+      layout[y.replace("y", "yaxis")] = { ...AXIS, domain: [y0, y1], ...panel.axis };
+      layout.annotations.push(label(0, top, panel.title, { font: { size: 13 } }));
+      const shade = { type: "rect", yref: "paper", y0, y1, layer: "below", line: { width: 0 } };
+      layout.shapes.push(
+        { ...shade, x0: first, x1: origin, fillcolor: "rgba(28,36,48,.045)" },
+        { type: "line", yref: "paper", x0: origin, x1: origin, y0, y1, line: { width: 1.2, dash: "4px,3px", color: INK } },
+      );
+      for (const value of new Set(panel.lines)) {
+        const line = { width: 1.2, dash: "2px,3px", color: INK };
+        layout.shapes.push({ type: "line", xref: "paper", yref: y, x0: 0, x1: 1, y0: value, y1: value, line });
+        layout.annotations.push(label(1, value, text(value), { yref: y, xanchor: "right", font: { size: 11 } }));
+      }
+      if (panel.legend) {
+        layout[`legend${panel.legend}`] = {
+          orientation: "h", x: 1, xanchor: "right", y: top, yanchor: "bottom", traceorder: "normal",
+          font: { size: 11 }, bgcolor: "rgba(0,0,0,0)", itemclick: false, itemdoubleclick: false,
+        };
+      }
+      for (const trace of panel.traces) {
+        if (!trace.x.length) continue;
+        const showlegend = trace.showlegend !== false && !listed.has(trace.legendgroup);
+        if (showlegend) listed.add(trace.legendgroup);
+        traces.push({ ...trace, showlegend, yaxis: y });
       }
     }
-    const every = [...doses, ...plans.flatMap((plan) => plan.schedule)];
-    for (const [treatment, all] of Map.groupBy(every, (dose) => dose.treatment)) {
-      const own = (list) => list.filter((dose) => dose.treatment === treatment);
-      const asRate = all.some((dose) => dose.duration > (x.at(-1) - origin) / 50);
-      found.push({
-        title: `${text(treatment)}<br>${text(all[0].unit ?? "")}${asRate ? `/${timeUnit}` : ""}`,
-        height: 0.5, fromZero: true,
-        traces: [
-          ...dosing(own(doses), position, [x[0], origin], past, asRate),
-          ...plans.flatMap((plan) => dosing(own(plan.schedule), position, [origin, x.at(-1)], plan, asRate)),
-        ],
-      });
-    }
-    return found;
+    const top = 1 - HEADING / total;
+    layout.annotations.push(label(origin, top, "forecast →", { xref: "x", yanchor: "top", font: { size: 11 } }));
+    return [traces, layout];
+  }
+
+  function draw(element, traces, layout) {
+    element.style.height = `${layout.height}px`; // A responsive plot takes its container's height.
+    return Plotly.react(element, traces, layout, CONFIG);
   }
 
   function drawForecast(element, view) {
@@ -136,38 +234,61 @@ const itocastCharts = (() => {
     const stamped = typeof reply.origin === "string";
     const position = (time) =>
       stamped ? (Date.parse(time) - Date.parse(reply.origin)) / 1000 / SECONDS[timeUnit] : time;
+    const results = reply.plans ?? { forecast: reply };
+    const plans = (view.order ?? Object.keys(results)).map((key, i) => (
+      { ...results[key], ...planStyle(i), key, name: clipped(key), group: `plan ${i}` }));
+    const x = reply.times.map(position);
+    const events = [...Object.values(view.readings).flatMap((read) => read.times), ...view.doses.map((dose) => dose.time)];
+    const first = events.reduce((earliest, time) => Math.min(earliest, position(time)), x[0]);
+    const span = [first, position(reply.origin), x.at(-1)];
+    const panels = [...outcomePanels(view, plans, position, x), ...dosePanels(view, plans, position, span)];
     const since = stamped ? reply.origin : timeZero;
-    const rows = panels(view, position);
-    const total = rows.reduce((sum, row) => sum + row.height + 0.12, 0);
-    const origin = position(reply.origin);
-    const layout = {
-      height: 110 + 210 * total, margin: { t: 40, r: 20, b: 50 }, hovermode: "x unified",
-      legend: { orientation: "h", y: 1, yanchor: "bottom" },
-      legend2: { y: 0.5, traceorder: "reversed", tracegroupgap: 0 },
-      xaxis: {
-        title: { text: text(since ? `${timeUnit} since ${since}` : `time (${timeUnit})`) },
-        anchor: `y${rows.length > 1 ? rows.length : ""}`, zeroline: false,
-      },
-      shapes: [{ type: "line", x0: origin, x1: origin, yref: "paper", y0: 0, y1: 1, line: { width: 1, dash: "dot" } }],
-    };
-    const listed = new Set();
-    let top = 1;
-    const traces = rows.flatMap((row, i) => {
-      const number = i ? i + 1 : "";
-      layout[`yaxis${number}`] = {
-        title: { text: row.title, font: { size: 12 } }, domain: [Math.max(top - row.height / total, 0), top],
-        rangemode: row.fromZero ? "tozero" : "normal", automargin: true,
-        ...(row.share ? { range: [0, 1.16], tickformat: ".0%", tickvals: [0, 0.5, 1] } : {}),
-      };
-      top -= (row.height + 0.12) / total;
-      return row.traces.map((trace) => {
-        const showlegend = trace.showlegend !== false && !listed.has(trace.legendgroup);
-        if (showlegend) listed.add(trace.legendgroup);
-        return { ...trace, showlegend, yaxis: `y${number}` };
-      });
-    });
-    return Plotly.react(element, traces, layout, { responsive: true, displayModeBar: false });
+    return draw(element, ...arrange(panels, span, text(since ? `${timeUnit} since ${since}` : `time (${timeUnit})`)));
   }
 
-  return { drawForecast };
+  // Every candidate of a search, and its finalists by rank. `goal` names the goal's question.
+  function drawTradeOff(element, { reply, goal }) {
+    const { relative_dose: doses, goal: goals, meets_limits: met } = reply.screening;
+    const rough = (meets, name, symbol) => ({
+      x: doses.filter((_, i) => met[i] === meets), y: goals.filter((_, i) => met[i] === meets),
+      mode: "markers", name, hoverinfo: "skip", marker: { symbol, size: 6, color: `rgba(${PAST.colour},.55)` },
+    });
+    const scored = (plans, more) => ({ x: plans.map((plan) => plan.relative_dose), y: plans.map((plan) => plan.goal), ...more });
+    const traces = [
+      rough(true, "rough estimate", "circle"),
+      rough(false, "rough estimate, breaks a limit", "x-thin-open"),
+      scored(reply.trade_off.map((rank) => reply.plans[rank - 1]), {
+        mode: "lines", name: "best for the dose", hoverinfo: "skip", line: { color: `rgb(${COLOURS[0]})` },
+      }),
+      ...[[true, "finalist", 0, "circle"], [false, "finalist, breaks a limit", 1, "square"]].map(([meets, name, colour, symbol]) => {
+        const plans = reply.plans.filter((plan) => plan.meets_limits === meets).toReversed();
+        return scored(plans, {
+          mode: "markers+text", name, text: plans.map((plan) => String(plan.rank)), textfont: { color: "white", size: 10 },
+          marker: { symbol, size: 17, color: `rgb(${COLOURS[colour]})`, line: { color: "white", width: 1 } },
+          hovertemplate: "rank %{text}: %{y:.3~r}<extra></extra>",
+        });
+      }),
+    ];
+    return draw(element, traces.filter((trace) => trace.x.length), base({
+      height: 320, margin: { t: 34, r: 14, b: 44, l: 56 }, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+      xaxis: { ...AXIS, title: { text: "total dose, as a share of the largest allowed" }, tickformat: ".0%" },
+      yaxis: { ...AXIS, title: { text: clipped(goal) } },
+    }));
+  }
+
+  // One of a card's `responses`: an outcome's mean change after one more typical dose.
+  function drawResponse(element, { response, timeUnit }) {
+    const trace = {
+      x: [0, ...response.times], y: [0, ...response.mean], mode: "lines", fill: "tozeroy",
+      line: { color: `rgb(${COLOURS[0]})` }, fillcolor: `rgba(${COLOURS[0]},.12)`,
+      hovertemplate: "%{y:.3~r} after %{x}<extra></extra>",
+    };
+    return draw(element, [trace], base({
+      height: 140, margin: { t: 6, r: 10, b: 36, l: 46 },
+      xaxis: { ...AXIS, title: { text: `${timeUnit} after the dose`, font: { size: 11 }, standoff: 4 } },
+      yaxis: { ...AXIS, zeroline: true, nticks: 4 },
+    }));
+  }
+
+  return { drawForecast, drawTradeOff, drawResponse, planStyle, unitName };
 })();

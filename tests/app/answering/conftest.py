@@ -1,10 +1,17 @@
 import json
+from dataclasses import replace
 
 import pytest
+from fastapi.testclient import TestClient
+from typer.testing import CliRunner
 
 from app.answering.reply import answer, to_json
 from app.schemas.faults import parse_either
+from app.server import create_app
+from app.settings import Settings
+from itocast import cli
 from model.errors import RequestError
+from model.spec import Spec
 
 
 @pytest.fixture
@@ -28,12 +35,23 @@ def patient():
 def ask(ward, patient):
     """The reply to the patient's request with some fields changed; None removes one."""
 
-    def send(*, also=(), **changes):
+    def send(*, also=(), model=ward, **changes):
         request = patient | {"observations": [*patient["observations"], *also]} | changes
         body = json.dumps({key: value for key, value in request.items() if value is not None})
-        return json.loads(to_json(answer(ward, parse_either(body.encode()))))
+        return json.loads(to_json(answer(model, parse_either(body.encode()))))
 
     return send
+
+
+@pytest.fixture
+def respecified(ward):
+    """`ward` with some of its spec changed, for rules that only read the spec."""
+
+    def change(**fields):
+        spec = Spec.model_validate(ward.manifest.spec.model_dump() | fields)
+        return replace(ward, manifest=ward.manifest.model_copy(update={"spec": spec}))
+
+    return change
 
 
 @pytest.fixture
@@ -44,3 +62,22 @@ def refusal(ask):
         return raised.value
 
     return send
+
+
+@pytest.fixture
+def client(models, tmp_path):
+    app = create_app(Settings(models=models, database_url=f"sqlite:///{tmp_path}/store.db"))
+    with TestClient(app, base_url="http://127.0.0.1") as client:
+        yield client
+
+
+@pytest.fixture
+def command():
+    """The reply that `itocast forecast` prints, run in this process."""
+
+    def run(*arguments, **options):
+        done = CliRunner().invoke(cli, ["forecast", *map(str, arguments)], **options)
+        assert done.exit_code == 0, done.exception
+        return json.loads(done.stdout)
+
+    return run

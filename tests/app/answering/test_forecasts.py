@@ -5,12 +5,17 @@ import pytest
 
 from app.card import card
 from app.schemas.response import Comparison, Forecast
+from app.schemas.search import Search
 
 NAN = float("nan")
 
 
 def seen(variable, value, time=7.5, **more):
     return {"time": time, "variable": variable, "value": value, **more}
+
+
+def asking(outcome, above):
+    return {"ask": "final", "outcome": outcome, "above": above}
 
 
 def medians(reply, names=("MAP", "Temp", "level")):
@@ -35,6 +40,7 @@ def test_a_reply_has_the_documented_shape_and_orderly_numbers(ask):
 
 def test_the_cards_examples_are_answered(ward, ask):
     described, none = card(ward), {"times": None}
+    assert Search.model_validate(ask(**described.search_example | none) | {"id": ""}).plans
     assert ask(**described.example | none)["times"] == [7, 8, 9, 10, 11, 12]
     Comparison.model_validate(ask(**described.comparison_example | none) | {"id": ""})
 
@@ -162,6 +168,10 @@ STAMP = "2025-03-01T08:00:00Z"
         ({"origin": None, "start": STAMP}, "origin_required", "/origin"),
         ({"origin": STAMP[:-1], "start": STAMP}, "bad_time", "/origin"),
         ({"start": 77.31}, "origin_before_start", "/origin"),
+        ({"covariates": {"weight": {"value": "77"}}}, "invalid_request", "/covariates/weight/unit"),
+        ({"questions": {"q": asking("MAP", "77")}}, "bad_question", "/questions/q/above"),
+        ({"questions": {"q": asking("grade", 77)}}, "unknown_level", "/questions/q/above"),
+        ({"questions": {"q": asking("rhythm", "af")}}, "bad_question", "/questions/q"),
         ({"quantiles": [1]}, "invalid_request", "/quantiles/0"),
         ({"samples": 4096, "times": [9] * 2000}, "too_much_work", ""),
         ({"observations": [seen("MAP", 7731)]}, "implausible_readings", "/observations/0/value"),
@@ -208,7 +218,6 @@ def test_a_reading_that_is_left_out_is_reported_and_changes_nothing(ask, also, s
     [
         ({"observations": []}, "ok", "no_history"),
         ({"observations": [seen("MAP", 70)]}, "ok", "no_history"),
-        ({"origin": 13.5, "times": None}, "degraded", "stale_history"),
         ({"covariates": {"weight": 250}}, "ok", "extrapolation"),
         ({"start": -500}, "ok", "extrapolation"),
     ],
@@ -216,3 +225,31 @@ def test_a_reading_that_is_left_out_is_reported_and_changes_nothing(ask, also, s
 def test_a_thin_or_unfamiliar_history_is_answered_with_a_warning(ask, changes, status, code):
     reply = ask(**changes)
     assert (reply["status"], {each["code"] for each in reply["warnings"]}) == (status, {code})
+
+
+def test_a_history_is_stale_once_a_latest_reading_is_older_than_training_saw(ward, ask, patient):
+    rows = [row for row in patient["observations"] if row["variable"] != "MAP"]
+    moment = 8 - ward.manifest.seen.stale_after["MAP"]
+    fresh, stale = (ask(observations=[seen("MAP", 70, moment + by), *rows]) for by in (0.1, -0.1))
+    assert (fresh["status"], fresh["warnings"], stale["status"]) == ("ok", [], "degraded")
+    assert [(each["code"], each["pointer"]) for each in stale["warnings"]] == [
+        ("stale_history", "/observations/0")
+    ]
+
+
+def test_a_number_names_a_level_in_a_threshold_as_it_does_in_a_reading(ask):
+    answers = ask(questions={"number": asking("grade", 1), "name": asking("grade", "1")})["answers"]
+    assert answers["number"] == answers["name"]
+    assert 0 < answers["name"]["probability"] < 1
+
+
+def test_the_history_comes_back_in_the_models_units_with_times_that_cover_it(ask):
+    also = [seen("Temp", 100.4, unit="[degF]"), seen("Temp", 5, 2), seen("Temp", 37, -9)]
+    pump = {"time": 1, "treatment": "pressor", "rate": 10, "unit": "ug/min", "ongoing": True}
+    reply = ask(also=also, treatments=[pump], with_history=True, times=None)
+    history = Forecast.model_validate(reply | {"id": ""}).history
+    assert history.readings["Temp"].times == [1.5, 4.25, 7, 7.5, 8]
+    assert history.readings["Temp"].values == pytest.approx([37, 37, 37, 38, 37])
+    assert [(each.time, each.amount, each.duration) for each in history.doses] == [(1, 4.2, 7)]
+    assert (reply["times"][0], 8 in reply["times"], reply["times"][-1]) == (1, True, 14)
+    assert ask(observations=[], with_history=True, times=None)["times"][0] == 8

@@ -188,3 +188,38 @@ def test_extrapolation_can_be_allowed_and_is_then_a_warning(ask):
 def test_a_pump_whose_feed_went_silent_degrades_the_forecast(ask):
     reply = ask(treatments=[dose(-2, rate=1, unit="mg/h")])
     assert (reply["status"], reply["warnings"][0]["code"]) == ("degraded", "pump_setting_lapsed")
+
+
+def test_a_dose_a_little_above_training_is_a_warning_that_keeps_the_weight_to_itself(ward, ask):
+    most = ward.manifest.dosing["pressor"].limits_per_kilogram.step * 80
+    assert ask(plan=[dose(9, amount=most)])["warnings"] == []
+    light, heavy = (
+        ask(plan=[dose(9, amount=1.2 * most)], covariates={"weight": weight})["warnings"]
+        for weight in (70, 80)
+    )
+    assert light == heavy
+    assert [(each["code"], each["pointer"]) for each in heavy] == [("extrapolation", "/plan")]
+
+
+def test_an_unestablished_treatment_that_all_plans_share_is_only_a_warning(ask):
+    rare = dose(9, "rare", amount=1)
+    reply = ask(plans={"a": [rare], "b": [rare, dose(9, amount=1)]})
+    assert [each["code"] for each in reply["warnings"]] == ["effect_not_established"]
+
+
+@pytest.mark.parametrize(
+    ("objective", "understates"), [(None, False), ("record", False), ("elbo", True)]
+)
+def test_every_comparison_on_reactive_data_says_so(ward, ask, respecified, objective, understates):
+    treatments = ward.manifest.spec.model_dump()["treatments"]
+    treatments["pressor"]["assignment"] = "reactive"
+    model = respecified(treatments=treatments, training={"objective": objective})
+    (warning,) = ask(model=model, plans={"a": [], "b": [dose(9, amount=1)]})["warnings"]
+    assert warning["code"] == "reactive_treatment"
+    assert ("understate" in warning["message"]) == understates
+    assert ask(model=model)["warnings"] == []
+
+
+def test_a_model_without_treatments_has_no_plans_to_compare(refusal, respecified):
+    error = refusal(model=respecified(treatments={}), plans={"a": []})
+    assert (error.code, error.pointer) == ("no_treatments", "/plans")

@@ -1,0 +1,43 @@
+// Numbers, questions and doses, as a person would say them.
+
+const digits = (more) => new Intl.NumberFormat("en", { maximumSignificantDigits: 3, ...more });
+const [PLAIN, SIGNED] = [digits(), digits({ signDisplay: "exceptZero" })];
+
+export const number = (value) => (value == null ? "–" : PLAIN.format(value).replace("-", "−"));
+export const signed = (value) => SIGNED.format(value).replace("-", "−");
+export const percent = (share) => (share == null ? "–" : `${Math.round(100 * share)}%`);
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const withUnit = (name, unit) => (unit ? `${name} (${itocastCharts.unitName(unit)})` : name);
+
+/** A sampled chance is never known to be 0 or 1. */
+export const chance = (share) => (share < 0.005 ? "<1%" : share > 0.995 ? ">99%" : percent(share));
+
+export const isChance = ({ ask, below, above }) =>
+  ask === "crosses" || (ask === "final" && (below != null || above != null));
+
+export function describeQuestion({ ask, outcome, below, above, at, after, until }) {
+  const sides = [below != null && `below ${below}`, above != null && `above ${above}`].filter(Boolean);
+  const beyond = sides.join(" or ");
+  const said = {
+    crosses: `Chance that ${outcome} goes ${beyond}`,
+    time_in_range: `Time with ${outcome} ${sides.length > 1 ? `from ${above} to ${below}` : beyond}`,
+    final: beyond ? `Chance that ${outcome} ends ${beyond}` : `Final ${outcome}`,
+    area: `Area of ${outcome} ${beyond}`,
+    minimum: `Lowest ${outcome}`,
+    maximum: `Highest ${outcome}`,
+  }[ask] ?? String(ask);
+  const when = [at && `in ${counted(at.length, "reading")}`, after != null && `after ${after}`, until != null && `until ${until}`];
+  return [said.trim(), ...when.filter(Boolean)].join(", ");
+}
+
+export function describeAnswer({ ask }, { probability, mean }) {
+  if (probability != null) return chance(probability);
+  return ask === "time_in_range" ? percent(mean) : number(mean);
+}
+
+export function describeDose({ treatment, amount, rate, scale, unit, time, duration, every, count }, card) {
+  const span = (word, length) => length && `${word} ${length} ${card.time_unit}`;
+  const size = scale == null ? [amount ?? rate, unit ?? card.treatments[treatment]?.unit] : [`× ${scale}`];
+  const parts = [treatment, ...size, time != null && `from ${time}`, span("for", duration), span("every", every), count && `${count} times`];
+  return parts.filter((part) => part || (part === 0 && part === size[0])).join(" ");
+}

@@ -34,7 +34,7 @@ class Labels:
     def at(self, row: int) -> str:
         return self.names[int(self.codes[row])]
 
-    def __getitem__(self, rows: Ints) -> Self:
+    def __getitem__(self, rows: Ints | slice) -> Self:
         if len(self.names) < 1000:
             return type(self)(self.codes[rows], self.names)
         present, codes = np.unique(self.codes[rows], return_inverse=True)
@@ -62,10 +62,10 @@ class Events:
     after_dose: Flags
     id: Labels
 
-    def part(self, rows: Ints, first: int, last: int) -> Self:
+    def part(self, rows: Ints | slice, first: int, last: int) -> Self:
         """These rows, which make up the episodes from `first` to before `last`."""
         columns = {name: each[rows] for name, each in vars(self).items() if name != "episodes"}
-        columns["episode"] -= first
+        columns["episode"] = columns["episode"] - first
         return replace(self, episodes=last - first, **columns)
 
 

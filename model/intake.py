@@ -7,15 +7,16 @@ and the caller reports it in its own terms, as a line of a file or a field of a 
 import itertools
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from model.events import Events, Repeats, Verdict, level_names, positions
 from model.record import Doses, Flags, Floats, Ints, Readings, Record
-from model.spec import Outcome, Spec, Variable, fold
+from model.spec import Spec, Variable, fold
 from model.units import Conversion, conversion, dose_conversion
 
 LARGEST = 1e15
@@ -73,6 +74,7 @@ def take_in(
     until: float | None = None,
     origin: float | None = None,
     repeats: Repeats | None = None,
+    threads: int = 1,
 ) -> Intake:
     """Check and convert events. A pump that is never stopped runs to `until`, if given.
 
@@ -83,19 +85,26 @@ def take_in(
     size = len(events.episode)
     if size <= _BLOCK:
         return _Clerk(spec, events, repeats).run(until, origin, np.arange(size))
-    order = np.argsort(events.episode, kind="stable")
+    in_order = (events.episode[1:] >= events.episode[:-1]).all()
+    order = None if in_order else np.argsort(events.episode, kind="stable")
     starts = np.append(0, np.bincount(events.episode, minlength=events.episodes).cumsum())
-    cuts = np.unique([0, *events.episode[order[::_BLOCK]], events.episodes]).tolist()
-    records: list[Record] = []
-    columns: dict[str, Any] = {}
-    for first, last in itertools.pairwise(cuts):
-        rows = order[starts[first] : starts[last]]
-        clerk = _Clerk(spec, events.part(rows, first, last), repeats)
-        block = vars(clerk.run(until, origin, rows)).copy()
-        records += block.pop("records")
-        for name, column in block.items():
-            columns.setdefault(name, np.empty(size, column.dtype))[rows] = column
-    return Intake(records, **columns)
+    firsts = starts.searchsorted(np.arange(0, size, _BLOCK), side="right") - 1
+    kinds = (np.int32, np.int8, np.float64, np.bool_, np.bool_, np.bool_)
+    columns: list[Any] = [np.empty(size, kind) for kind in kinds]
+
+    def block(episodes: tuple[int, int]) -> list[Record]:
+        span = slice(starts[episodes[0]], starts[episodes[1]])
+        source = np.arange(span.start, span.stop) if order is None else order[span]
+        rows = span if order is None else source
+        clerk = _Clerk(spec, events.part(rows, *episodes), repeats)
+        records, *found = vars(clerk.run(until, origin, source)).values()
+        for column, own in zip(columns, found, strict=True):
+            column[rows] = own
+        return cast(list[Record], records)
+
+    with ThreadPoolExecutor(threads) as pool:
+        cuts = np.unique([0, *firsts, events.episodes]).tolist()
+        return Intake([*itertools.chain(*pool.map(block, itertools.pairwise(cuts)))], *columns)
 
 
 def likely_unit(variable: Variable, values: Floats) -> str | None:
@@ -166,6 +175,11 @@ class _Clerk:
             for name in self.spec.names
         ]
         return np.array([*table, default], dtype=np.float64).take(self.name)
+
+    def of_family(self, family: str) -> Flags:
+        table = np.zeros(len(self.spec.names) + 1, dtype=np.bool_)
+        table[: len(self.spec.outcomes)] = [v.family == family for v in self.spec.outcomes.values()]
+        return table.take(self.name)
 
     def run(self, until: float | None, origin: float | None, source: Ints) -> Intake:
         """`source` is where each row stands in the whole table."""
@@ -241,14 +255,15 @@ class _Clerk:
         """The bounds that each value is known to lie within."""
         censor = self.censor
         below, above = censor < 0, censor > 0
-        counts = self.each(lambda v: isinstance(v, Outcome) and v.family == "poisson", 0) > 0
-        logged = self.each(lambda v: isinstance(v, Outcome) and v.family == "lognormal", 0) > 0
+        counts, logged = self.of_family("poisson"), self.of_family("lognormal")
         least = self.each(lambda v: v.range[0] if v.range else -LARGEST, -np.inf)
         most = self.each(lambda v: v.range[1] if v.range else LARGEST, np.inf)
-        least = np.where(counts | logged, np.maximum(least, 0), least)
+        np.maximum(least, 0, out=least, where=counts | logged)
         zero = logged & (value == 0) & ~above
-        slack = 1e-9 * np.abs(np.nan_to_num(value))  # A converted value may miss a bound by this.
-        self.judge(((value + slack < least) & ~zero) | (value - slack > most), Verdict.IMPLAUSIBLE)
+        out = np.flatnonzero(((value < least) & ~zero) | (value > most))
+        miss = np.maximum(least[out] - value[out], value[out] - most[out])
+        # A converted value may miss a bound by its rounding.
+        self.judge(out[miss > 1e-9 * np.abs(value[out])], Verdict.IMPLAUSIBLE)
 
         low, high = value.copy(), value.copy()
         if censor.any():

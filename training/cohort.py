@@ -100,12 +100,13 @@ def _labels(frame: pl.DataFrame, name: str) -> Labels:
     codes = np.zeros(physical.max() + 2, dtype=np.min_scalar_type(len(found)))
     codes[physical] = np.arange(1, len(found) + 1)
     rows = frame[name].to_physical().fill_null(len(codes) - 1).to_numpy()
-    return Labels(codes[rows], ["", *found.cast(pl.String)])
+    return Labels(codes.take(rows), ["", *found.cast(pl.String)])
 
 
 def _named(labels: Labels, names: Collection[str]) -> Flags:
     wanted = {fold(name) for name in names}
-    return np.array([fold(name) in wanted for name in labels.names], np.bool_).take(labels.codes)
+    among = np.array([fold(name) in wanted for name in labels.names], dtype=np.bool_)
+    return among.take(labels.codes) if among.any() else np.zeros(len(labels.codes), np.bool_)
 
 
 def _numbers(frame: pl.DataFrame, name: str) -> Floats:
@@ -120,7 +121,10 @@ def _episodes(frame: pl.DataFrame) -> tuple[Ints, list[str], list[str | None], l
     patient, episode, split = (_labels(frame, name) for name in ("patient", "episode", "split"))
     width = len(episode.names)
     if width == 1:
-        keys, index = np.arange(1, len(patient.names)), patient.codes.astype(np.int64) - 1
+        keys, index = (
+            np.arange(1, len(patient.names)),
+            np.subtract(patient.codes, 1, dtype=np.int64),
+        )
     else:
         key = patient.codes.astype(np.int64) * width + episode.codes
         keys = pl.Series(key).unique().sort().to_numpy()
@@ -148,9 +152,9 @@ def _zeros(
 ) -> Floats:
     """Each episode's `start`. Without one it is 0 or, among timestamps, the first event."""
     zeros = np.full(episode.max() + 1, np.inf)
-    starts = np.flatnonzero(_named(variable, ["start"]))
-    marks = _named(variable, ["start", "end"])
-    refuse(frame, pl.Series(marks & np.isnan(time)), "a `start` or an `end` needs a time.")
+    marks = np.flatnonzero(_named(variable, ["start", "end"]))
+    starts = marks[_named(variable[marks], ["start"])]
+    refuse(frame[marks], pl.Series(np.isnan(time[marks])), "a `start` or an `end` needs a time.")
     np.minimum.at(zeros, episode[starts], time[starts])
     refuse(
         frame[starts],
@@ -219,7 +223,7 @@ def take_in_table(
         after_dose=flags("after_dose") > 0,
         id=_labels(frame, "id"),
     )
-    intake = take_in(spec, events, repeats=repeats, origin=origin)
+    intake = take_in(spec, events, repeats=repeats, origin=origin, threads=pl.thread_pool_size())
     as_written = pl.Series(zeros).cast(pl.Int64 if dated else pl.Float64).cast(frame["time"].dtype)
     cohort = Cohort(Records.of(intake.records), patients, names, splits)
     return TableIntake(frame, cohort, intake, episode, events.time, as_written)

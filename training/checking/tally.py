@@ -108,13 +108,15 @@ def tallies(spec: Spec, table: TableIntake) -> dict[str, Tally]:
     roles += ["treatment"] * len(spec.treatments) + ["covariate"] * len(spec.covariates)
     used = (intake.verdict == Verdict.USED) & (intake.name >= 0)
     dropped = np.flatnonzero((intake.verdict != Verdict.USED) & (intake.name >= 0))
-    counts = [
-        np.bincount(intake.name[flags & used], minlength=size).tolist()
-        for flags in (used, intake.converted, intake.censored, intake.merged)
-    ]
     whose = np.unique(table.cohort.patients, return_inverse=True)[1]
-    seen = np.zeros((len(whose), size), dtype=np.bool_)
-    seen[whose[table.episode[used]], intake.name[used]] = True
+    cell = (whose * size).take(table.episode)
+    cell += intake.name
+    cell[~used] = len(whose) * size  # A row of their own, which is then left off.
+    per_patient = np.bincount(cell, minlength=(len(whose) + 1) * size).reshape(-1, size)[:-1]
+    counts = [per_patient.sum(axis=0).tolist()] + [
+        np.bincount(intake.name[flags & used], minlength=size).tolist()
+        for flags in (intake.converted, intake.censored, intake.merged)
+    ]
     waits = _waits(table.cohort.records, len(spec.measured))
     found = {}
     for index, name in enumerate(spec.names):
@@ -128,7 +130,7 @@ def tallies(spec: Spec, table: TableIntake) -> dict[str, Tally]:
             censored=counts[2][index],
             merged=counts[3][index],
             dropped=len(rows),
-            patients=int(seen[:, index].sum()),
+            patients=int(np.count_nonzero(per_patient[:, index])),
             simultaneous=int((own == 0).sum()),
             gaps=_gaps(own),
             reasons=[

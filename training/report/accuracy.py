@@ -15,6 +15,7 @@ from training.report.backtest import Backtest
 from training.report.subgroups import subgroups
 
 _SPANS = 6
+_READINGS_IN_A_SPAN = 25
 _RESAMPLES = 200
 FEWEST_PATIENTS = 5
 """In a subgroup that is shown, and for an interval."""
@@ -137,5 +138,6 @@ class Accuracy:
 
 def spans(leads: Floats, most: int) -> list[float]:
     """Round edges from zero that cut positive times into parts of about equal size."""
-    ends = np.quantile(leads, np.arange(1, most + 1) / most, method="inverted_cdf")
+    count = int(np.clip(len(leads) // _READINGS_IN_A_SPAN, 1, most))
+    ends = np.quantile(leads, np.arange(1, count + 1) / count, method="inverted_cdf")
     return sorted({0.0, *(rounded(end, 2, 1) for end in ends.tolist())})

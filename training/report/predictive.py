@@ -18,7 +18,7 @@ from training.train import Report
 PERCENTILES = (0.05, 0.5, 0.95)
 _REPLICATES = 200
 _WINDOWS = 300
-_READINGS_IN_A_SPAN = 25
+_SPANS = 12
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _statistics(part: Replicated, levels: int) -> Floats:
 
 def tracks(readings: Replicated, levels: int) -> list[Track]:
     """One for each level or, with none, for each of `PERCENTILES`."""
-    edges = spans(readings.lead, int(np.clip(len(readings) // _READINGS_IN_A_SPAN, 1, 12)))
+    edges = spans(readings.lead, _SPANS)
     span = np.searchsorted(edges[1:-1], readings.lead * (1 - 1e-6))
     parts = [readings[span == each] for each in np.unique(span)]
     leads = [float(np.median(part.lead)) for part in parts]

@@ -13,6 +13,7 @@ FLAGS |= dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], 0)
 FORMULA = r"[=+\-@\t\r]"
 """How a spreadsheet's formula may begin."""
 _BOUND = r"^(?:[<>]=?|[≤≥])\s*"
+_PLAIN = "\0plain"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 
 
@@ -40,14 +41,21 @@ def labels(cells: pl.Series, *, empty: Iterable[str] = EMPTY) -> pl.Series:
     return cells.cast(pl.String).replace(given, clean).cast(pl.Categorical)
 
 
-def words(frame: pl.DataFrame, name: str, meanings: Mapping[str, object], hint: str) -> pl.Series:
+def words(
+    frame: pl.DataFrame, name: str, meanings: Mapping[str, object], hint: str, kind: pl.DataType
+) -> pl.Series:
     """A column of keywords, as what each means."""
     cells = labels(frame[name])
-    given = cells.unique().drop_nulls().cast(pl.String).to_list()
+    distinct = cells.unique().drop_nulls()
+    given = distinct.cast(pl.String).to_list()
     if unknown := [word for word in given if word.lower() not in meanings]:
         refuse(frame, cells.cast(pl.String).is_in(unknown), f"`{name}` is {hint}, or empty.")
-    spelt = {word: meanings[word.lower()] for word in given} or meanings
-    return cells.replace_strict(spelt, default=None)
+    # Looked up by the column's own codes, which spares hashing each cell.
+    spelt = dict(zip(distinct.to_physical(), given, strict=True))
+    codes = pl.int_range(max(spelt, default=0) + 1, eager=True)
+    found = {code: meanings[word.lower()] for code, word in spelt.items()}
+    table = codes.replace_strict(found, default=None) if found else pl.Series([None])
+    return table.cast(kind).gather(cells.to_physical())
 
 
 def _bare(text: pl.Series) -> pl.Series:
@@ -63,10 +71,30 @@ def _written_with(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
     return text.str.contains(rf"{plain}|{_grouped(thousands)}(?:[{decimal}]\d+)?$")
 
 
+def with_plain_numbers(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
+    """Parse these columns once, and on all cores, for the functions below to share."""
+    texts = (pl.col(name) for name in names if frame.schema.get(name) == pl.String)
+    return frame.with_columns(
+        each.cast(pl.Float64, strict=False).name.suffix(_PLAIN) for each in texts
+    )
+
+
+def _plain(frame: pl.DataFrame, name: str) -> pl.Series:
+    """Each cell that is a number as a program would write it."""
+    if name + _PLAIN in frame.columns:
+        return frame[name + _PLAIN]
+    cells = frame[name]
+    # Widening a 32-bit 0.1 as it is would give 0.10000000149.
+    if cells.dtype == pl.Float32 or not cells.dtype.is_numeric():
+        cells = cells.cast(pl.String)
+    return cells.cast(pl.Float64, strict=False)
+
+
 def decimal_mark(frame: pl.DataFrame, names: Iterable[str], layout: Layout) -> DecimalMark | None:
     """The mark that the file's numbers show, or None if they show neither or both."""
     columns = [frame[name] for name in names if frame.schema.get(name) == pl.String]
-    if layout.decimal or not any(each.str.contains(",", literal=True).any() for each in columns):
+    others = (each.filter(_plain(frame, each.name).is_null()) for each in columns)
+    if layout.decimal or not any(each.str.contains(",", literal=True).any() for each in others):
         return layout.decimal or "point"
     text = _bare(trimmed(pl.concat([each.unique() for each in columns])))
     point, comma = _written_with(text, ".", ","), _written_with(text, ",", ".")
@@ -78,13 +106,8 @@ def decimal_mark(frame: pl.DataFrame, names: Iterable[str], layout: Layout) -> D
 
 def read_values(frame: pl.DataFrame, name: str, mark: DecimalMark | None) -> pl.DataFrame:
     """A column as `number`; `text` where it is not plainly one; `side`, -1 for < and 1 for >."""
-    cells = frame[name]
-    if cells.dtype.is_numeric():
-        # Widening a 32-bit 0.1 as it is would give 0.10000000149.
-        cells = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
-    else:
-        cells = cells.cast(pl.String)
-    number = cells.cast(pl.Float64, strict=False)
+    number = _plain(frame, name)
+    cells = frame[name] if frame[name].dtype.is_numeric() else frame[name].cast(pl.String)
     odd = number.is_null() & cells.is_not_null()
     if mark != "point" and frame.schema[name] == pl.String:
         odd |= cells.str.contains(".", literal=True).fill_null(False)

@@ -18,8 +18,9 @@ def places(rows: pl.DataFrame) -> list[str]:
 
 def refuse(frame: pl.DataFrame, wrong: pl.Expr | pl.Series, message: str) -> None:
     """Stop at the first wrong row, if there is one."""
-    rows = frame.select("file", "row", wrong=wrong).filter("wrong")
-    if len(rows):
+    flags = frame.select("row", wrong=wrong)["wrong"]
+    if flags.any():
+        rows = frame.select("file", "row").filter(flags)
         more = f" ({len(rows)} rows are like this.)" if len(rows) > 1 else ""
         raise DataError(f"{places(rows)[0]}: {message}{more}")
 

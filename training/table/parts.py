@@ -15,7 +15,7 @@ from training.table import EVENTS, joined, long_cells, read_events, side_tables
 from training.table.cells import labels
 from training.table.notes import Notes
 from training.table.sheet import is_parquet, readable, require, scan_parquet
-from training.table.tidy import REQUIRED, TIMES
+from training.table.tidy import NUMERIC, REQUIRED, TIMES
 
 ROWS = 4_000_000
 """Events in a part. Checking that many takes about 1 GB."""
@@ -72,7 +72,7 @@ def _telling(rows: pl.DataFrame) -> pl.DataFrame:
     read beside these rows, so it comes to the same answer.
     """
     keep = pl.int_range(pl.len()) == 0
-    for name in ("value", "duration", "limit", *TIMES):
+    for name in NUMERIC:
         if name in rows.columns and rows[name].dtype in (pl.String, pl.Categorical, pl.Enum):
             cell = rows[name].cast(pl.String)
             firsts = cell.is_first_distinct().arg_true()

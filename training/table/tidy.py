@@ -11,6 +11,7 @@ from training.table.times import read_times
 REQUIRED = ("patient", "time", "variable", "value")
 LABELS = ("patient", "episode", "variable", "unit", "id")
 TIMES = ("time", "until", "available_at")
+NUMERIC = ("value", "duration", "limit", *TIMES)
 OPTIONAL = (
     "episode",
     "unit",
@@ -32,7 +33,8 @@ _SIDES |= dict.fromkeys(["none", "no", "false", "0", "="], 0)
 
 def read_cells(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """`value` becomes `number` and `text`, and `censor` -1 or 1. Absent columns stay absent."""
-    mark = cells.decimal_mark(frame, ("value", "duration", "limit", *TIMES), layout)
+    frame = cells.with_plain_numbers(frame, NUMERIC)
+    mark = cells.decimal_mark(frame, NUMERIC, layout)
     given = [name for name in OPTIONAL if name in frame.columns and frame[name].count()]
     given += REQUIRED
     values = cells.read_values(frame, "value", mark)
@@ -50,17 +52,17 @@ def read_cells(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
             columns[name] = cells.read_numbers(frame, name, mark, hint)
     side = values["side"]
     if "censor" in given:
-        stated = cells.words(frame, "censor", _SIDES, '"below" or "above"').cast(pl.Int8)
+        stated = cells.words(frame, "censor", _SIDES, '"below" or "above"', pl.Int8())
         refuse(frame, stated != side, "`censor` contradicts the sign before the value.")
         side = side.fill_null(stated)
     if side.count():
         columns["censor"] = side
     if "after_dose" in given:
-        flags = cells.words(frame, "after_dose", cells.FLAGS, "true or false")
+        flags = cells.words(frame, "after_dose", cells.FLAGS, "true or false", pl.Int8())
         columns["after_dose"] = flags.cast(pl.Boolean)
     if "split" in given:
-        splits = cells.words(frame, "split", SPLITS, "train, validation or test")
-        columns["split"] = splits.cast(pl.Categorical)
+        hint = "train, validation or test"
+        columns["split"] = cells.words(frame, "split", SPLITS, hint, pl.Categorical())
     frame = pl.DataFrame(columns)
     for name in ("patient", "variable"):
         refuse(frame, pl.col(name).is_null(), f"`{name}` is empty. Every row needs one.")

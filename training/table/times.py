@@ -141,8 +141,8 @@ def read_times(
     if cells.dtype in (pl.Datetime, pl.Date):
         return _zoned(frame, cells, layout).alias(name)
     if not cells.dtype.is_numeric():
-        filled = cells.drop_nulls()
-        sample = trimmed(filled.gather_every(len(filled) // 1000 + 1)).drop_nulls()
+        filled = cells.is_not_null().arg_true()
+        sample = trimmed(cells[filled.gather_every(len(filled) // 1000 + 1)]).drop_nulls()
         dates = sample.filter(sample.str.to_lowercase().str.contains(_TIMESTAMP))
         if 2 * len(dates) > len(sample):
             return _timestamps(frame, name, dates[0], layout).alias(name)

@@ -154,11 +154,11 @@ def test_baselines_and_subgroups_match_a_count_from_the_table(backtest, ward_dat
 
 def test_on_reactive_data_the_horizon_is_the_wait_since_the_previous_reading(drift):
     ensemble = checkpoint.load(drift[0] / "model").ensemble
-    rows = [("p", at, "y" + MARKUP, 50) for at in (0.0, 1.0, 2.0, 4.0)]
+    rows = [(n, at, "y" + MARKUP, 50) for n in range(20) for at in (0.0, 1.0, 2.0, 4.0)]
     events = pl.DataFrame(rows, ["patient", "time", "variable", "value"], orient="row")
     test = Backtest.run(ensemble, load_cohort(parse_spec(DRIFT), events), 0.5, 1, quiet)
     lines = [(lead, line.readings) for lead, line in Accuracy(test, "y" + MARKUP).by_horizon()]
-    assert lines == [(1, 2), (2, 1)]
+    assert lines == [(1, 40), (2, 20)]
 
 
 def test_the_predictive_check_takes_each_reading_once_and_independent_patients(backtest, ward_data):

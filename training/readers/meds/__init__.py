@@ -149,7 +149,7 @@ def _covariates(
 def _with_splits(events: pl.DataFrame, path: Path, notes: Notes) -> pl.DataFrame:
     sheet = read_sheet(path, PLAIN, {}, notes)
     require(sheet, ("subject_id", "split"), path)
-    split = words(sheet, "split", SPLITS, "train, tuning or held_out")
+    split = words(sheet, "split", SPLITS, "train, tuning or held_out", pl.String())
     splits = sheet.select(patient=labels(sheet["subject_id"]).cast(pl.String), split=split)
     return events.join(splits.unique(), on="patient", how="left", maintain_order="left")
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 from app.problems import declared
 from app.routes.forecasts import Encoded
 from app.schemas.service import PRINTABLE
-from app.schemas.stored import AuditRecord, Heading, Headings, ReplayedComparison, ReplayedForecast
+from app.schemas.stored import AuditRecord, Heading, Headings, Replayed
 from app.service.forecaster import unknown_forecast
 from app.service.worker import Worker
 from app.store import audit
@@ -41,7 +41,7 @@ def routes(worker: Worker) -> APIRouter:
         model: Filter = None,
         patient: Filter = None,
     ) -> Headings:
-        """Your forecasts and comparisons, the newest first."""
+        """Your forecasts, comparisons and searches, the newest first."""
         rows = await worker.store(
             audit.listed,
             database,
@@ -65,11 +65,7 @@ def routes(worker: Worker) -> APIRouter:
         verbatim = {name: part and orjson.Fragment(part) for name, part in parts.items()}
         return Encoded(orjson.dumps(_heading(row).model_dump(mode="json") | verbatim))
 
-    @router.post(
-        "/{id}/replay",
-        response_model=ReplayedForecast | ReplayedComparison,
-        responses=declared(404, 409),
-    )
+    @router.post("/{id}/replay", response_model=Replayed, responses=declared(404, 409))
     async def replay_forecast(id: str, request: Request) -> Response:
         """The answer computed again, and how it compares with the one recorded."""
         replay = worker.forecaster.replay

@@ -16,6 +16,7 @@ from app.schemas.request import (
     Text,
     Wire,
 )
+from app.schemas.search import SearchRequest
 from model.spec import TimeUnit
 
 MAX_BATCH = 256
@@ -46,16 +47,24 @@ class ComparisonBody(NamesPatient, ComparisonRequest):
     pass
 
 
+class SearchBody(NamesPatient, SearchRequest):
+    pass
+
+
 Kind = Literal["forecast", "comparison", "search"]
-Body = ForecastBody | ComparisonBody
-BODIES: dict[str, type[Body]] = {"forecast": ForecastBody, "comparison": ComparisonBody}
+Body = ForecastBody | ComparisonBody | SearchBody
+BODIES: dict[str, type[Body]] = {
+    "forecast": ForecastBody,
+    "comparison": ComparisonBody,
+    "search": SearchBody,
+}
 
 
 class Batch(Wire):
     requests: list[Any] = Field(
         min_length=1,
         max_length=MAX_BATCH,
-        description="Each is a forecast request or, with `plans`, a comparison request.",
+        description="Each is a forecast request, a comparison (`plans`) or a search (`choices`).",
     )
 
 

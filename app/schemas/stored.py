@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from app.schemas.response import Comparison, Forecast, ModelVersion, Notice, Problem, Reply
+from app.schemas.search import Search
 from app.schemas.service import Covariate, DoseEvent, Kind, ObservationEvent
 
 
@@ -54,7 +55,7 @@ class Headings(Reply):
 class AuditRecord(Heading):
     request: dict[str, Any]
     excerpt: Excerpt | None
-    result: Forecast | Comparison
+    result: Forecast | Comparison | Search
 
 
 class Agreement(Reply):
@@ -76,9 +77,16 @@ class ReplayedComparison(Comparison):
     replay: Agreement
 
 
+class ReplayedSearch(Search):
+    replay: Agreement
+
+
+Replayed = ReplayedForecast | ReplayedComparison | ReplayedSearch
+
+
 class BatchResult(Reply):
     status: int = Field(description="The status that this request alone would have had.")
-    reply: Forecast | Comparison | None = None
+    reply: Forecast | Comparison | Search | None = None
     problem: Problem | None = None
 
 

@@ -31,10 +31,12 @@ def unknown_patient() -> Refusal:
 
 
 def _origin(request: Body, now: datetime) -> datetime:
-    for field in _HISTORY:
-        if getattr(request, field):
-            message = "`patient` takes the place of this. Add it to the live record instead."
-            raise RequestError("patient_and_history", pointer(field), message)
+    sent = [field for field in _HISTORY if getattr(request, field)]
+    if request.bundle is not None:
+        sent.append("bundle")
+    if sent:
+        message = "`patient` takes the place of this. Add it to the live record instead."
+        raise RequestError("patient_and_history", pointer(sent[0]), message)
     if request.origin in (None, "now"):
         return now
     if not isinstance(request.origin, str):

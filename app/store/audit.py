@@ -1,4 +1,4 @@
-"""The audit record: each forecast and comparison, as it was asked and as it was answered."""
+"""The audit record: each forecast, comparison and search, as it was asked and answered."""
 
 import secrets
 from dataclasses import dataclass, fields

@@ -69,6 +69,11 @@ def comparison(ward):
     return card(ward).comparison_example | {"samples": 64}
 
 
+@pytest.fixture(scope="session")
+def search(ward):
+    return card(ward).search_example | {"samples": 64, "finalists": 2}
+
+
 @pytest.fixture
 def ago():
     """The timestamp of some hours before the test began."""

@@ -1,5 +1,7 @@
 """Keys, what each caller can see, and the guards of a server that has none."""
 
+import re
+
 import pytest
 
 from app.store import keys, tables
@@ -35,6 +37,18 @@ def test_the_first_key_closes_every_data_route_and_revoking_it_opens_none(client
     for server in (client, start(url)):
         assert server.get("/v1/models", headers=bearer(key)).status_code == 401
         assert server.get("/v1/models").status_code == 401
+
+
+def test_the_page_and_the_reference_need_no_key_and_name_no_other_site(start):
+    client = start()
+    keys.create(client.database, "icu")
+    for page in ("/", "/docs"):
+        reply = client.get(page)
+        linked = re.findall(r'<(?:script|link)[^>]* (?:src|href)="(?!data:)([^"]+)"', reply.text)
+        assert reply.status_code == 200
+        assert linked
+        assert not [each for each in linked if "//" in each]
+        assert {client.get(each).status_code for each in linked} == {200}
 
 
 def test_a_caller_sees_only_its_own_records(client, record):

@@ -9,14 +9,21 @@ from sqlalchemy import update
 from app.store import retention, tables
 
 FORECAST, COMPARE = "/v1/models/ward/forecast", "/v1/models/ward/counterfactuals"
+SEARCH = "/v1/models/ward/plan-search"
 
 
 def listed(client, **query):
     return [each["id"] for each in client.get("/v1/forecasts", params=query).json()["forecasts"]]
 
 
-def test_the_record_holds_who_asked_what_and_replays_exactly(client, ward, example, comparison):
-    for path, kind, body in ((FORECAST, "forecast", example), (COMPARE, "comparison", comparison)):
+def test_the_record_holds_who_asked_what_and_replays_exactly(
+    client, ward, example, comparison, search
+):
+    for path, kind, body in (
+        (FORECAST, "forecast", example),
+        (COMPARE, "comparison", comparison),
+        (SEARCH, "search", search),
+    ):
         body = body | {"seed": 2**32 - 1}
         reply = client.post(path, content=b"\xef\xbb\xbf" + json.dumps(body).encode()).json()
         entry = client.get(f"/v1/forecasts/{reply['id']}").json()
@@ -29,7 +36,7 @@ def test_the_record_holds_who_asked_what_and_replays_exactly(client, ward, examp
         again = client.post(f"/v1/forecasts/{reply['id']}/replay").json()
         assert again.pop("replay")["identical"]
         assert again == reply
-    assert len(listed(client)) == 2
+    assert len(listed(client)) == 3
 
 
 def test_a_replay_keeps_the_moment_that_now_meant(client, record):

@@ -24,7 +24,7 @@ def codes(reply):
     return {warning["code"]: warning for warning in reply["warnings"]}
 
 
-def test_a_record_sent_piecemeal_and_late_equals_the_whole_request(client, record, ago):
+def test_a_record_sent_piecemeal_and_late_equals_the_whole_request(client, record, ago, search):
     for reading in record["observations"][::-1]:
         append(client, observations=[reading])
     append(client, start=record["start"], covariates={"Weight": 55, "sex": "female"})
@@ -39,6 +39,13 @@ def test_a_record_sent_piecemeal_and_late_equals_the_whole_request(client, recor
         for who in ({"patient": "bed 7"}, record)
     ]
     assert compared[0]["effects"] == compared[1]["effects"]
+
+    asked = {name: search[name] for name in search.keys() - record.keys()} | {"origin": ago(0)}
+    found = [
+        client.post("/v1/models/ward/plan-search", json=who | asked).json()["plans"]
+        for who in ({"patient": "bed 7"}, record)
+    ]
+    assert found[0] == found[1]
 
 
 def test_resent_corrected_and_retracted_events(client, record):
@@ -151,6 +158,7 @@ def test_refusals_point_into_the_record(start, record):
     append(client, treatments=[], observations=[record["observations"][0] | {"unit": "kg"}])
     assert refusal() == ("unknown_unit", "/patient/events/a/unit")
     assert refusal(covariates={"sex": "male"}) == ("patient_and_history", "/covariates")
+    assert refusal(bundle={}) == ("patient_and_history", "/bundle")
     assert refusal(origin=3) == ("mixed_times", "/origin")
 
 

@@ -80,7 +80,9 @@ def test_an_unsafe_or_mistaken_start_gets_one_line(run, options, variables, mess
     assert message in done.stderr
 
 
-def test_no_marker_reaches_logs_metrics_or_errors(serving, models, example, record, tmp_path):
+def test_no_marker_reaches_logs_metrics_or_errors(
+    serving, models, example, search, record, tmp_path
+):
     file, patient = tmp_path / "store.db", f"/v1/patients/{WORD}"
     reading = {"time": 1, "variable": "MAP", "value": NUMBER, "id": WORD}
     spoilt = [{field: WORD} for field in ("time", "variable", "value", "unit", "censor", "other")]
@@ -88,6 +90,13 @@ def test_no_marker_reaches_logs_metrics_or_errors(serving, models, example, reco
     bad = [example | {"observations": [reading | change]} for change in spoilt]
     bad += [example | {"covariates": {"sex": WORD}}, example | {"seed": NUMBER}]
     bad += [{"patient": WORD + "2"}, {"patient": WORD + "/"}]
+    bad += [search | {"choices": [{"treatment": WORD, "amount": [NUMBER]}]}]
+    bad += [search | {"goal": {"question": WORD, "best": "lowest"}}]
+    resources = [{"resourceType": "Patient", "id": WORD, "birthDate": WORD, "gender": [NUMBER]}]
+    resources += [{"resourceType": "Observation", "status": WORD, "valueQuantity": NUMBER}]
+    bundles = [{"resourceType": WORD}]
+    bundles += [{"resourceType": "Bundle", "entry": [{"resource": each}]} for each in resources]
+    bad += [{"bundle": bundle, "origin": "now"} for bundle in bundles]
     record["observations"][0] |= {"value": NUMBER, "id": WORD}
     record["covariates"][WORD] = WORD
     variables = {"ITOCAST_DATABASE_URL": f"sqlite:///{file}", "ITOCAST_LOG_LEVEL": "debug"}

@@ -52,6 +52,8 @@ class Gate:
             nonlocal status
             if message["type"] == "http.response.start":
                 status, message["headers"] = message["status"], [*message["headers"], *added]
+                if guarded and status == 200 and self._crowded:
+                    message["headers"].append((b"connection", b"close"))
             await send(message)
 
         request = Request(scope, receive)
@@ -70,6 +72,15 @@ class Gate:
         finally:
             self._report(request, status, time.perf_counter() - began)
         return None
+
+    @property
+    def _crowded(self) -> bool:
+        """Whether a caller had better connect again, so that an idle worker can take it.
+
+        A connection stays with the worker that accepted it, and a pool's connections, opened
+        together, tend to go to the same one.
+        """
+        return self.settings.workers > 1 and self.requests_held > 1
 
     async def _check_site(self, headers: Headers) -> None:
         if not self.access.locked and is_foreign(headers):

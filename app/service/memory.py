@@ -1,6 +1,7 @@
-"""Giving memory back to the system after a large request, which glibc does not do by itself."""
+"""Memory around a request: no collecting during it, and giving back after a large one."""
 
 import ctypes
+import gc
 import platform
 import time
 from collections.abc import Callable
@@ -22,8 +23,11 @@ def fix_thresholds() -> None:
 def tidily(work: Callable[[], Result]) -> Result:
     """Only long work can have used much, and only there is the tidying's time negligible."""
     began = time.thread_time()
+    # A request's objects are freed by their counts. The collector would only scan them, repeatedly.
+    gc.disable()
     try:
         return work()
     finally:
+        gc.enable()
         if _GLIBC and time.thread_time() - began > _LONG_SECONDS:
             _GLIBC.malloc_trim(0)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 from uuid import UUID, uuid4
 
-from sqlalchemy import Connection, and_, delete, false, func, or_, select, update
+from sqlalchemy import Connection, and_, bindparam, delete, func, or_, select, update
 
 from app.store.database import Database
 from app.store.tables import events, patients
@@ -15,6 +15,15 @@ from app.store.tables import events, patients
 Kind = Literal["observations", "treatments"]
 Change = Literal["added", "corrected", "retracted", "unchanged"]
 _EVENTS = select(*events.c["id", "revision", "kind", "name", "time", "body"])
+_SERIES = (
+    select(
+        *events.c["kind", "name"],
+        func.max(events.c.time).filter(events.c.time <= bindparam("until")),
+        func.max(events.c.time),
+    )
+    .where(events.c.patient == bindparam("patient"), events.c.kind.is_not(None))
+    .group_by(*events.c["kind", "name"])
+)
 
 
 class Event(NamedTuple):
@@ -122,21 +131,20 @@ def span(
         if (found := _find(connection, caller, id)) is None:
             return None
         mine, kind, name, time = events.c.patient == found[0], *events.c["kind", "name", "time"]
-        series = select(kind, name, func.max(time).filter(time <= until), func.max(time))
-        series = series.where(mine, kind.is_not(None)).group_by(kind, name)
-        wanted, unread, later = [], [], False
-        for its_kind, its_name, latest, last in connection.execute(series).all():
+        series = connection.execute(_SERIES, {"patient": found[0], "until": until}).all()
+        # Each term is whole, so that it reads only its own ranges of the index.
+        doses = mine, kind == "treatments", name.in_(names["treatments"]), time <= until
+        readings = mine, kind == "observations"
+        recent = *readings, name.in_(names["observations"]), time.between(since, until)
+        wanted, unread, later = [and_(*doses), and_(*recent)], [], False
+        for its_kind, its_name, latest, last in series:
             if its_name not in names[its_kind]:
                 unread.append(its_name)
                 continue
             later |= last > until
-            if latest is not None:
-                # Each term is whole, so that each is one range of the index.
-                terms = [mine, kind == its_kind, name == its_name, time <= until]
-                if its_kind == "observations":
-                    terms.append(time >= min(since, latest))
-                wanted.append(and_(*terms))
-        rows = connection.execute(_EVENTS.where(or_(false(), *wanted)).limit(limit))
+            if its_kind == "observations" and latest is not None and latest < since:
+                wanted.append(and_(*readings, name == its_name, time == latest))
+        rows = connection.execute(_EVENTS.where(or_(*wanted)).limit(limit)).all()
         chosen = sorted((Event(*row) for row in rows), key=lambda event: (event.time, event.id))
         return Stored(*found, chosen, sorted(unread), later)
 

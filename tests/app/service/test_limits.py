@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from app.schemas import bulk
 from app.service import batch, forecaster
+from app.store import audit
 from model.errors import RequestError
 
 FORECAST, BATCH = "/v1/models/ward/forecast", "/v1/models/ward/batch"
@@ -92,6 +93,26 @@ def test_a_full_queue_sheds_while_probes_answer(start, example, stall):
     assert (shed.status_code, shed.headers["retry-after"], probes) == (503, "1", [200, 200])
     assert [each.result().status_code for each in held] == [200] * 3
     assert client.post(FORECAST, json=example).status_code == 200
+
+
+@pytest.mark.parametrize(("workers", "closed"), [(1, [None, None]), (2, ["close", None])])
+def test_a_worker_with_a_queue_lets_its_callers_find_another(
+    start, example, stall, monkeypatch, workers, closed
+):
+    client, record, first_sent = start(workers=workers), audit.record, threading.Event()
+
+    def in_turn(database, entry):
+        if entry.seed == 1:
+            first_sent.wait(30)
+        record(database, entry)
+
+    monkeypatch.setattr(audit, "record", in_turn)
+    with ThreadPoolExecutor(2) as pool:
+        sent = [pool.submit(client.post, FORECAST, json=example | {"seed": n}) for n in range(2)]
+        sent[0].add_done_callback(lambda _: first_sent.set())
+        wait_until_held(client, 2)
+        stall.set()
+    assert [each.result().headers.get("connection") for each in sent] == closed
 
 
 def test_waiting_bodies_are_bounded_in_bytes_too(start, example, stall):

@@ -5,13 +5,12 @@ import json
 import random
 import tempfile
 from collections import Counter
-from pathlib import Path
 
 from benchmarks.service.harness import Load, Server, arguments
 
 
 async def load_until_killed(server: Server, chance: random.Random, statuses: Counter) -> list[dict]:
-    load, replies = Load(server.port), []
+    load, replies = Load(server), []
 
     async def caller() -> None:
         status = 200
@@ -30,14 +29,10 @@ async def load_until_killed(server: Server, chance: random.Random, statuses: Cou
 
 
 def main() -> None:
-    options, chance, statuses, replies = (
-        arguments(__doc__, kills=20),
-        random.Random(0),
-        Counter(),
-        [],
-    )
+    options = arguments(__doc__, kills=20)
+    chance, statuses, replies = random.Random(0), Counter(), []
     with tempfile.TemporaryDirectory() as folder:
-        with Server(options, f"sqlite:///{folder}/store.db", Path(folder, "log")) as server:
+        with Server(options, folder) as server:
             for _ in range(options.kills):
                 replies += asyncio.run(load_until_killed(server, chance, statuses))
                 server.start()

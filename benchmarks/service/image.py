@@ -17,7 +17,7 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.service.harness import answers
+from benchmarks.service.harness import wait_until_ready
 from tests.app.service.cluster import free_port
 
 CERTIFICATES = "etc/ssl/certs/ca-certificates.crt"
@@ -73,7 +73,7 @@ def exercise(root: Path, config: dict, data: Path) -> None:
     server = subprocess.Popen([*itocast, "serve", "--host", "127.0.0.1"])
     try:
         with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60) as client:
-            answers(client, "/health/ready")
+            wait_until_ready(client, server)
             output(*health)
             assert client.get("/v1/models").status_code == 401
             client.headers["Authorization"] = f"Bearer {key}"

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections import Counter
+from functools import partial
 from itertools import count
 
 from benchmarks.service.harness import Load, Server, arguments
@@ -16,7 +17,7 @@ async def load_through_restarts(cluster: Cluster, replicas: list[Server]) -> tup
     statuses, answered, finished = Counter(), [], asyncio.Event()
 
     async def caller(replica: Server) -> None:
-        load = Load(replica.port)
+        load = Load(replica)
         for turn in count():
             began, request = time.monotonic(), replica.example | {"seed": turn % SEEDS}
             status, reply, _ = await load.send(replica.path, request)
@@ -52,8 +53,8 @@ async def load_through_restarts(cluster: Cluster, replicas: list[Server]) -> tup
 def main() -> None:
     options = arguments(__doc__)
     with running_cluster() as cluster:
-        url, log = cluster.new_store(), cluster.folder / "servers"
-        with Server(options, url, log) as one, Server(options, url, log) as other:
+        replica = partial(Server, options, cluster.folder, url=cluster.new_store())
+        with replica() as one, replica() as other:
             calm = [
                 one.client.post(one.path, json=one.example | {"seed": seed}).json()["outcomes"]
                 for seed in range(SEEDS)

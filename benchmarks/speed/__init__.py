@@ -1,0 +1,1 @@
+"""How fast the service and the commands are, beside their peers. docs/speed.md has the results."""

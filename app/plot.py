@@ -53,7 +53,7 @@ def write_plot(
     spec, view = checkpoint.manifest.spec, dict[str, Any]()
     view["thresholds"] = _thresholds(checkpoint, request)
     if isinstance(request, SearchRequest):
-        view["search"] = {"reply": reply, "goal": request.goal.question}
+        view["search"] = {"reply": reply, "goal": request.goal.question or "total dose"}
         request = _best_compared(request, reply)
     drawn = answer(checkpoint, request.model_copy(update=_FOR_A_CHART), now)
     view |= drawn.pop("history") | {"timeUnit": spec.time_unit, "timeZero": spec.time_zero}

@@ -52,7 +52,12 @@ def patient(manifest: Manifest) -> Json:
         ],
         "origin": _round(origin),
     }
-    return request | ({"treatments": []} if spec.treatments else {})
+    given = [
+        dose | {"time": dose["every"], "count": count}
+        for dose, _ in _courses(manifest).values()
+        if "every" in dose and (count := math.floor(0.95 * origin / dose["every"])) > 0
+    ]
+    return request | ({"treatments": given} if spec.treatments else {})
 
 
 def _courses(manifest: Manifest) -> dict[str, tuple[Json, Json]]:
@@ -95,7 +100,8 @@ def search(manifest: Manifest) -> Json | None:
     choices = [dose | varied for dose, varied in _courses(manifest).values()][:_SEARCHED]
     if not numeric or not choices:
         return None
-    low, high, far = (_usual(manifest, *numeric[0], offset) for offset in (-0.7, 0.7, 2.5))
+    low, high = (float(_usual(manifest, *numeric[0], offset)) for offset in (-0.8, 0.8))
+    low, high, far = (float(f"{each:.2g}") for each in (low, high, 2 * high - low))
     outcome = {"outcome": numeric[0][0]}
     return patient(manifest) | {
         "choices": choices,

@@ -29,7 +29,7 @@ _SEED_STRIDE = 1_000_003
 class _Aim:
     """The goal and the limits, each with the sign that makes less better."""
 
-    goal: str
+    goal: str | None
     sign: float
     limits: list[tuple[str, bool, float]]
     """A question, whether its chance is turned into that of its opposite, and the most allowed."""
@@ -37,7 +37,7 @@ class _Aim:
     @classmethod
     def of(cls, case: Case, request: SearchRequest) -> Self:
         unknown = "This must name one of `questions`."
-        if request.goal.question not in case.questions:
+        if request.goal.question not in (None, *case.questions):
             raise RequestError("unknown_question", "/goal/question", unknown)
         limits = []
         for name, limit in request.limits.items():
@@ -94,9 +94,10 @@ def _play(
         for name in case.questions
     }
     chances = [1 - means[name] if turned else means[name] for name, turned, _ in aim.limits]
+    doses = candidates.relative_doses[chosen]
     standings = Standings(
-        loss=aim.sign * means[aim.goal],
-        dose=candidates.relative_doses[chosen],
+        loss=aim.sign * (means[aim.goal] if aim.goal else doses),
+        dose=doses,
         chances=np.reshape(chances, (len(chances), len(chosen))).T,
         bounds=np.array([bound for *_, bound in aim.limits]),
         paths=paths,
@@ -128,8 +129,10 @@ def _ranked(case: Case, aim: _Aim, candidates: Candidates, final: _Round) -> lis
     standings, order, plans = final.standings, final.standings.order(), []
     for rank, at in enumerate(order, start=1):
         index = final.chosen[at]
-        gap = aim.sign * (final.per_path[at][aim.goal] - final.per_path[order[0]][aim.goal])
-        (mean,), (error,) = (part.astype(np.float32) + 0 for part in mean_and_error(gap[None]))
+        behind, error = standings.loss[at] - standings.loss[order[0]], 0.0
+        if aim.goal:
+            gaps = final.per_path[at][aim.goal] - final.per_path[order[0]][aim.goal]
+            error = mean_and_error(gaps[None])[1][0]
         totals = (float(f"{total:.10g}") for total in candidates.totals[index])
         plans.append(
             {
@@ -141,7 +144,7 @@ def _ranked(case: Case, aim: _Aim, candidates: Candidates, final: _Round) -> lis
                 "total_dose": dict(zip(case.clock.spec.treatments, totals, strict=True)),
                 "relative_dose": np.float32(standings.dose[at]),
                 "goal": np.float32(aim.sign * standings.loss[at]),
-                "behind_first": {"mean": mean, "standard_error": error},
+                "behind_first": {"mean": np.float32(behind), "standard_error": np.float32(error)},
                 "meets_limits": bool(standings.meets_limits[at]),
                 "answers": case.answers(final.per_path[at]),
             }

@@ -3,7 +3,8 @@ import { aside, fill, h, table } from "./dom.js";
 import { notice } from "./results.js";
 import { counted, number, percent, withUnit } from "./words.js";
 
-export const trainedOn = (card) => (card.simulated ? "Trained on simulated patients" : "Trained on real patients");
+export const trainedOn = ({ training, simulated }) =>
+  `Trained on ${counted(training.training_patients, simulated ? "simulated patient" : "real patient")}`;
 
 function scores(card, label, rows, name) {
   const beside = (value, last) => [number(value), last != null && [" ", aside(`(${number(last)})`)]];
@@ -40,7 +41,7 @@ function effects(card, charts) {
       charts.push([chart, response]);
       const shares = `raised in ${percent(response.share_raised)} of patients, lowered in ${percent(response.share_lowered)}`;
       const declared = response.declared && `; declared: ${response.declared}`;
-      return h("figure", {}, h("figcaption", {}, h("b", {}, withUnit(response.outcome, card.outcomes[response.outcome].unit)), " ", aside(shares, declared)), chart);
+      return h("figure", {}, h("figcaption", {}, h("b", {}, withUnit(response.outcome, card.outcomes[response.outcome].unit)), h("br"), aside(shares, declared)), chart);
     });
     return [
       h("h3", {}, `The effect of ${name}`),
@@ -58,7 +59,7 @@ export function showCard(element, card) {
   const reads = Object.keys(card.inputs).join(", ");
   fill(element,
     h("div.heading", {}, h("h2", {}, `Model card: ${card.name}`), aside(`version ${card.version.slice(0, 12)}`)),
-    h("p", {}, card.description, " ", h("b", {}, `${trainedOn(card)}: ${card.training.training_patients.toLocaleString("en")} of them.`)),
+    h("p", {}, card.description, " ", h("b", {}, `${trainedOn(card)}.`)),
     h("p.aside", {}, `It reads ${card.history} ${card.time_unit} of history and forecasts ${card.horizon} ${card.time_unit} ahead. `, reads && `It also reads ${reads}.`),
     card.credit && h("p.aside", {}, card.credit),
     accuracy(card), effects(card, charts));

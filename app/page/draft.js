@@ -47,7 +47,7 @@ export function draftOf(card, given) {
     reference: plans.find((plan) => plan.name === request.reference),
     questions: questions.map((each) => ({ ...each, limit: object(limits.get(each.name) ?? {}, "a limit") })),
     choices: objects(search.choices ?? [], "choices"),
-    goal: { question: questions[0]?.name, best: "highest", ...(own && object(search.goal ?? {}, "goal")) },
+    goal: own && search.goal ? object(search.goal, "goal") : { best: "lowest" },
     running: [],
   };
 }

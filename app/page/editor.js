@@ -8,9 +8,9 @@ import { counted, describeQuestion, isChance, withUnit } from "./words.js";
 const section = (title, open, ...children) =>
   h("details", { open }, h("summary", {}, title), h("div.stack", {}, ...children));
 
-function pastRows(title, list, editor) {
+function folded(title, size, editor) {
   const count = aside();
-  const update = () => (count.textContent = list.length);
+  const update = () => (count.textContent = size());
   update();
   return h("details", { oninput: update }, h("summary", {}, title, count), editor);
 }
@@ -36,6 +36,7 @@ function patientSection(draft, source) {
     row: (dose, remove) => doseRow(draft, "given", dose, remove),
     blank: () => [{ time: patient.origin, ...typicalDose(card) }],
   });
+  const covariates = covariateFields(draft);
   const treated = Object.keys(card.treatments).length > 0;
   const stamped = typeof patient.origin === "string";
   return section("Patient", true, source,
@@ -43,10 +44,13 @@ function patientSection(draft, source) {
       field(patient, "origin", stamped ? "Origin" : `Origin (${card.time_unit})`, { kind: "time medium", placeholder: "last event" }),
       card.time_zero && field(patient, "start", "Start", { kind: "time medium", placeholder: stamped ? card.time_zero : "0" }),
       field(patient, "target", "Forecast", { options: [["", "readings"], ["underlying", "underlying value"]], kind: "wide" })),
-    covariateFields(draft),
+    covariates && folded("Covariates", () => Object.keys(patient.covariates).length, covariates),
     patient.bundle
       ? place(patient.bundle, h("div.row", {}, aside(`Readings and doses come from a FHIR bundle of ${counted(patient.bundle.entry?.length ?? 0, "resource")}.`)))
-      : [pastRows("Readings", patient.observations, readings), treated && pastRows("Doses given", patient.treatments, doses)],
+      : [
+        folded("Readings", () => patient.observations.length, readings),
+        treated && folded("Doses given", () => patient.treatments.length, doses),
+      ],
     treated && !draft.dosesKnown && h("div.row", {}, checkbox(draft, "dosesKnown", "This patient has had no other doses")));
 }
 
@@ -96,12 +100,12 @@ function questionsSection(draft, after) {
 }
 
 function aimFields({ questions, goal }) {
-  if (!questions.length) return place(goal, h("div.row", {}, aside("Add a question above, to serve as the goal.")));
-  if (!questions.some(({ name }) => name === goal.question)) goal.question = questions[0].name;
+  if (!questions.some(({ name }) => name === goal.question)) delete goal.question;
+  const goals = [...questions.map(({ name, question }) => [name, describeQuestion(question)]), ["", "Total dose"]];
   return [
     place(goal, h("div.row", {},
       field(goal, "best", "Goal", { options: ["highest", "lowest"], kind: "medium" }),
-      field(goal, "question", "Of", { options: questions.map(({ name, question }) => [name, describeQuestion(question)]), kind: "wider" }))),
+      field(goal, "question", "Of", { options: goals, kind: "wider" }))),
     questions.filter(({ question }) => isChance(question)).map(({ question, limit }) => place(limit, h("div.row", {},
       h("span.chips", {}, describeQuestion(question)),
       field(limit, "at_most", "At most (%)", { as: PERCENT, placeholder: "no limit" }),

@@ -2,7 +2,7 @@
 import { aside, button, byId, fill, h, swatch, table } from "./dom.js";
 import { fold } from "./draft.js";
 import { goTo } from "./fields.js";
-import { chance, counted, describeAnswer, describeDose, describeQuestion, number, percent, signed, withUnit } from "./words.js";
+import { chance, counted, describeAnswer, describeDose, describeQuestion, isChance, number, percent, signed, withUnit } from "./words.js";
 
 export function notice(message, { title, bad, action } = {}) {
   return h("li", { className: bad ? "bad" : "" }, title && h("b", {}, `${title} `), message.replaceAll("`", "'"), " ", action);
@@ -19,11 +19,11 @@ export function warnings({ request, reply }) {
   ];
 }
 
-function atEnd({ quantiles, probabilities }, format = number) {
-  if (probabilities) {
+function atEnd({ quantiles, probabilities }, format) {
+  if (!quantiles) {
     const chances = Object.entries(probabilities).map(([level, each]) => [level, each.at(-1)]);
     const [level, likeliest] = chances.reduce((best, each) => (each[1] > best[1] ? each : best));
-    return [`${level} `, aside(`(${chance(likeliest)} likely)`)];
+    return [`${level} `, aside(`(likeliest, ${chance(likeliest)})`)];
   }
   const at = (level) => format(quantiles[level].at(-1));
   return [`${at("0.5")} `, aside(`(${at("0.05")} to ${at("0.95")})`)];
@@ -35,7 +35,7 @@ function summary(card, { request, reply }, plans) {
   const rows = Object.entries(card.outcomes).flatMap(([name, { unit, levels }]) => {
     const difference = ({ key }) => (key === reply.reference ? aside("reference") : atEnd(reply.effects[key][name], signed));
     return [
-      across(`${withUnit(name, unit)} ${ahead}`, (plan) => atEnd(plan.outcomes[name])),
+      across(`${withUnit(name, unit)} ${ahead}`, (plan) => atEnd(plan.outcomes[name], levels ? (at) => levels[at] : number)),
       plans.length > 1 && !levels && across(aside(`difference from ${reply.reference}`), difference),
     ];
   });
@@ -76,23 +76,27 @@ export function showForecast(draft, exchange) {
 
 /** `adopt` is called with a ranked plan that the user wants to see on the chart. */
 export function showSearch(card, { request, reply }, adopt) {
-  const { questions, goal, limits } = request;
-  const asked = [goal.question, ...Object.keys(limits).filter((name) => name !== goal.question)];
+  const { choices, questions, goal, limits } = request;
+  const fields = (choice, varied) => Object.keys(choice).filter((key) => Array.isArray(choice[key]) === varied);
+  const asked = [...new Set([goal.question, ...Object.keys(limits)])].filter(Boolean);
   const treatments = Object.keys(card.treatments);
   const role = (name) => (name === goal.question ? `goal: ${goal.best}` : Object.entries(limits[name])
     .map(([side, bound]) => `${side.replace("_", " ")} ${percent(bound)}`).join(", "));
   const head = [
-    "Rank", "Plan", ...asked.map((name) => [describeQuestion(questions[name]), h("br"), aside(`(${role(name)})`)]),
+    "Rank", ...choices.map((choice) => describeDose(choice, fields(choice, false), card)),
+    ...asked.map((name) => [describeQuestion(questions[name]), h("br"), aside(`(${role(name)})`)]),
     ...treatments.map((name) => `Total ${withUnit(name, card.treatments[name].unit)}`), "Chart",
   ];
   const rows = reply.plans.map((plan) => [
-    plan.rank,
-    [plan.plan.map((dose) => h("div", {}, describeDose(dose, card))), !plan.meets_limits && h("span.badge.caution", {}, "breaks a limit")],
+    [plan.rank, " ", !plan.meets_limits && h("span.badge.caution", {}, "breaks a limit")],
+    ...choices.map((choice, i) => h("b", {}, describeDose(plan.plan[i], fields(choice, true), card) || "as given")),
     ...asked.map((name) => describeAnswer(questions[name], plan.answers[name])),
     ...treatments.map((name) => number(plan.total_dose[name])),
-    Object.assign(button("Compare", () => adopt(plan)), { ariaLabel: `Compare rank ${plan.rank}` }),
+    Object.assign(button("Compare", () => adopt(plan), "link"), { ariaLabel: `Compare rank ${plan.rank}` }),
   ]);
   byId("search-status").textContent = `From ${counted(reply.candidates.searched, "candidate")}`;
-  fill(byId("ranking"), table("Ranked plans", head, rows, "worded"));
-  return itocastCharts.drawTradeOff(byId("trade-off"), { reply, goal: describeQuestion(questions[goal.question]) });
+  fill(byId("ranking"), table("Ranked plans", head, rows));
+  const aim = questions[goal.question];
+  const shares = !aim || aim.ask === "time_in_range" || isChance(aim);
+  return itocastCharts.drawTradeOff(byId("trade-off"), { reply, goal: aim ? describeQuestion(aim) : "Total dose", shares });
 }

@@ -3,7 +3,7 @@ import { aside, h } from "./dom.js";
 import { isLater } from "./draft.js";
 import { changed, checkbox, field, focusOn, PLAIN, SEVERAL, TEXT } from "./fields.js";
 
-const FORMS = [["amount", "amount"], ["rate", "rate"], ["scale", "× running"]];
+const FORMS = ["amount", "rate", "scale"];
 const DOSE_FIELDS = ["treatment", "time", "amount", "rate", "scale", "unit", "duration", "every", "count", "ongoing"];
 const ASKS = [
   ["crosses", "crosses"], ["time_in_range", "time in range"], ["final", "final value"],
@@ -54,20 +54,20 @@ function reform(card, dose, form) {
 export function doseRow(draft, role, dose, remove) {
   const { card } = draft;
   const [row, as] = [h("div.row.entry"), role === "choice" ? SEVERAL : PLAIN];
-  const chosen = { form: FORMS.map(([form]) => form).find((form) => form in dose) ?? (dose.unit?.includes?.("/") ? "rate" : "amount") };
+  const chosen = { form: FORMS.find((form) => form in dose) ?? (dose.unit?.includes?.("/") ? "rate" : "amount") };
 
   function redraw(owner, key) {
     const { form } = chosen;
     const span = (name, words, placeholder) => field(dose, name, `${words} (${card.time_unit})`, { as, placeholder, kind: Array.isArray(dose[name]) ? "wide" : "" });
     const unit = itocastCharts.unitName(card.treatments[dose.treatment]?.unit);
     row.replaceChildren(...[
-      field(dose, "treatment", "Treatment", { options: Object.keys(card.treatments), kind: "wide", after: () => redraw(dose, "treatment") }),
+      field(dose, "treatment", "Treatment", { options: Object.keys(card.treatments), kind: "treatment", after: () => redraw(dose, "treatment") }),
       field(chosen, "form", "Given as", {
         options: FORMS.slice(0, role === "given" ? 2 : 3), kind: "medium",
         after: () => (reform(card, dose, chosen.form), redraw(chosen, "form")),
       }),
       role === "choice" && [remove, h("span.break")],
-      field(dose, form, { amount: "Amount", rate: "Rate", scale: "Factor" }[form], { as, required: true, kind: role === "choice" ? "wide" : "" }),
+      field(dose, form, { amount: "Amount", rate: "Rate", scale: "Scale" }[form], { as, required: true, kind: role === "choice" ? "wide" : "" }),
       form !== "scale" && field(dose, "unit", "Unit", { as: TEXT, placeholder: unit }),
       role !== "choice" && form !== "scale" && [remove, h("span.break")],
       field(dose, "time", "From", { as, kind: "time", ...(role === "given" ? { required: true } : { placeholder: "origin" }) }),

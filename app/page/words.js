@@ -35,9 +35,18 @@ export function describeAnswer({ ask }, { probability, mean }) {
   return ask === "time_in_range" ? percent(mean) : number(mean);
 }
 
-export function describeDose({ treatment, amount, rate, scale, unit, time, duration, every, count }, card) {
-  const span = (word, length) => length && `${word} ${length} ${card.time_unit}`;
-  const size = scale == null ? [amount ?? rate, unit ?? card.treatments[treatment]?.unit] : [`× ${scale}`];
-  const parts = [treatment, ...size, time != null && `from ${time}`, span("for", duration), span("every", every), count && `${count} times`];
-  return parts.filter((part) => part || (part === 0 && part === size[0])).join(" ");
+/** Some of a dose's fields. */
+export function describeDose(dose, fields, card) {
+  const unit = itocastCharts.unitName(dose.unit ?? card.treatments[dose.treatment]?.unit);
+  const said = {
+    treatment: String,
+    amount: (value) => `${value} ${unit}`.trim(),
+    rate: (value) => `${value} ${unit}`,
+    scale: (value) => `× ${value}`,
+    time: (value) => `from ${value}`,
+    duration: (value) => `for ${value} ${card.time_unit}`,
+    every: (value) => `every ${value} ${card.time_unit}`,
+    count: (value) => counted(value, "time"),
+  };
+  return Object.keys(said).filter((key) => fields.includes(key)).map((key) => said[key](dose[key])).join(" ");
 }

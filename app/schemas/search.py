@@ -44,8 +44,8 @@ class Choice(Wire):
 
 
 class Goal(Wire):
-    question: Name = Field(
-        description="One of `questions`. Plans are ranked by its mean or chance."
+    question: Name | None = Field(
+        None, description="One of `questions`, by its mean or chance. If unset, the total dose."
     )
     best: Literal["highest", "lowest"]
 

@@ -11,9 +11,10 @@ const itocastCharts = (() => {
   const PAST = { colour: "100,108,120", dash: "solid", name: "reconstruction", group: "past" };
   const INK = "#1c2430";
   const SECONDS = { s: 1, min: 60, h: 3600, d: 86400, wk: 604800, mo: 2629800, a: 31557600 };
+  const TIME_UNITS = { s: "seconds", min: "minutes", h: "hours", d: "days", wk: "weeks", mo: "months", a: "years" };
   // Viridis, from light to dark, so that levels keep their order without their hues.
   const LEVELS = [[250, 236, 130], [150, 215, 110], [64, 180, 135], [42, 130, 142], [60, 82, 139], [68, 20, 84]];
-  const AXIS = { gridcolor: "rgba(28,36,48,.08)", zeroline: false, fixedrange: true };
+  const AXIS = { gridcolor: "rgba(28,36,48,.08)", zeroline: false, fixedrange: true, ticklabelstandoff: 7 };
   const CONFIG = { responsive: true, displayModeBar: false };
   const HEADING = 30;
 
@@ -24,6 +25,7 @@ const itocastCharts = (() => {
   const unitName = (unit) => (unit ?? "").replace(/[[\]]/g, "").replace(/^(Cel|degF)$/, (u) => (u === "Cel" ? "°C" : "°F"));
   const titled = (name, unit) => `<b>${clipped(name)}</b>  ${text(unitName(unit))}`;
   const planStyle = (i) => ({ colour: COLOURS[i % COLOURS.length], dash: DASHES[i % DASHES.length] });
+  const axisTitle = (words) => ({ text: words, font: { size: 12 }, standoff: 6 });
   const base = (layout) => ({
     font: { family: "system-ui, sans-serif", size: 12, color: INK }, paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)", hoverlabel: { bgcolor: "white" }, dragmode: false, ...layout,
@@ -35,6 +37,7 @@ const itocastCharts = (() => {
     return `rgb(${low.map((part, k) => Math.round(part + (high[k] - part) * (at % 1)))})`;
   }
 
+  // Where fans overlap, their inner bands would only muddy them, so each has an outline instead.
   function fan(x, summary, keep, { colour, dash, name, group }, crowd = 1) {
     const pick = (values) => values.filter((_, i) => keep[i]);
     const at = pick(x);
@@ -53,7 +56,9 @@ const itocastCharts = (() => {
       customdata: line("0.05").map((low, i) => [low, highs[i]]),
       hovertemplate: "%{y:.3~r} (%{customdata[0]:.3~r} to %{customdata[1]:.3~r})",
     };
-    return [band("0.05", "0.95", 0.16), band("0.25", "0.75", 0.24), median];
+    if (crowd === 1) return [band("0.05", "0.95", 0.16), band("0.25", "0.75", 0.24), median];
+    const outline = { mode: "lines", line: { color: `rgba(${colour},.55)`, dash, width: 0.8 } };
+    return [{ ...band("0.05", "0.95", 0.17), ...outline }, median];
   }
 
   // Each level's band lies on those before it. A reading is a dot in the middle of its own band.
@@ -174,18 +179,25 @@ const itocastCharts = (() => {
     });
   }
 
+  // A threshold far from everything else would flatten the rest of its panel.
+  function nearby({ lines = [], traces }) {
+    const values = traces.flatMap((trace) => trace.y);
+    const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0]));
+    return lines.filter((value) => Math.abs(value - (low + high) / 2) <= high - low);
+  }
+
   // The panels one above another, on one time axis.
   function arrange(panels, [first, origin, last], timeTitle) {
     const total = panels.reduce((sum, panel) => sum + panel.height + HEADING, 0);
-    const margin = { t: 34, r: 14, b: 44, l: 46 };
+    const margin = { t: 30, r: 14, b: 46, l: 52 };
     const label = (x, y, words, more) =>
       ({ x, y, text: words, xref: "paper", yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, ...more });
     const layout = base({
       height: total + margin.t + margin.b, margin, hovermode: "x unified", shapes: [], annotations: [],
       legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", tracegroupgap: 0, itemwidth: 36 },
       xaxis: {
-        ...AXIS, title: { text: timeTitle }, anchor: `y${panels.length > 1 ? panels.length : ""}`,
-        range: [first, last], hoverformat: ".4~r", ticks: "outside", ticklen: 4,
+        ...AXIS, title: axisTitle(timeTitle), anchor: `y${panels.length > 1 ? panels.length : ""}`,
+        range: [first, last], hoverformat: ".4~r", ticks: "outside", ticklen: 4, ticklabelstandoff: 0,
       },
     });
     const [listed, traces] = [new Set(), []];
@@ -201,7 +213,7 @@ const itocastCharts = (() => {
         { ...shade, x0: first, x1: origin, fillcolor: "rgba(28,36,48,.045)" },
         { type: "line", yref: "paper", x0: origin, x1: origin, y0, y1, line: { width: 1.2, dash: "4px,3px", color: INK } },
       );
-      for (const value of new Set(panel.lines)) {
+      for (const value of new Set(nearby(panel))) {
         const line = { width: 1.2, dash: "2px,3px", color: INK };
         layout.shapes.push({ type: "line", xref: "paper", yref: y, x0: 0, x1: 1, y0: value, y1: value, line });
         layout.annotations.push(label(1, value, text(value), { yref: y, xanchor: "right", font: { size: 11 } }));
@@ -220,7 +232,7 @@ const itocastCharts = (() => {
       }
     }
     const top = 1 - HEADING / total;
-    layout.annotations.push(label(origin, top, "forecast →", { xref: "x", yanchor: "top", font: { size: 11 } }));
+    layout.annotations.push(label(origin, top, "forecast →", { xref: "x", xshift: 3, yanchor: "top", font: { size: 11 } }));
     return [traces, layout];
   }
 
@@ -243,11 +255,12 @@ const itocastCharts = (() => {
     const span = [first, position(reply.origin), x.at(-1)];
     const panels = [...outcomePanels(view, plans, position, x), ...dosePanels(view, plans, position, span)];
     const since = stamped ? reply.origin : timeZero;
-    return draw(element, ...arrange(panels, span, text(since ? `${timeUnit} since ${since}` : `time (${timeUnit})`)));
+    return draw(element, ...arrange(panels, span, text(TIME_UNITS[timeUnit] + (since ? ` since ${since}` : ""))));
   }
 
-  // Every candidate of a search, and its finalists by rank. `goal` names the goal's question.
-  function drawTradeOff(element, { reply, goal }) {
+  // Every candidate of a search, and its finalists by rank. `goal` names the goal's question,
+  // and `shares` shows it in percent.
+  function drawTradeOff(element, { reply, goal, shares }) {
     const { relative_dose: doses, goal: goals, meets_limits: met } = reply.screening;
     const rough = (meets, name, symbol) => ({
       x: doses.filter((_, i) => met[i] === meets), y: goals.filter((_, i) => met[i] === meets),
@@ -270,9 +283,9 @@ const itocastCharts = (() => {
       }),
     ];
     return draw(element, traces.filter((trace) => trace.x.length), base({
-      height: 320, margin: { t: 34, r: 14, b: 44, l: 56 }, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-      xaxis: { ...AXIS, title: { text: "total dose, as a share of the largest allowed" }, tickformat: ".0%" },
-      yaxis: { ...AXIS, title: { text: clipped(goal) } },
+      height: 320, margin: { t: 34, r: 14, b: 50, l: 62 }, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+      xaxis: { ...AXIS, title: axisTitle("total dose, as a share of the largest allowed"), tickformat: ".0%" },
+      yaxis: { ...AXIS, title: axisTitle(clipped(goal)), tickformat: shares ? ".0%" : "" },
     }));
   }
 
@@ -284,8 +297,8 @@ const itocastCharts = (() => {
       hovertemplate: "%{y:.3~r} after %{x}<extra></extra>",
     };
     return draw(element, [trace], base({
-      height: 140, margin: { t: 6, r: 10, b: 36, l: 46 },
-      xaxis: { ...AXIS, title: { text: `${timeUnit} after the dose`, font: { size: 11 }, standoff: 4 } },
+      height: 140, margin: { t: 6, r: 10, b: 44, l: 52 },
+      xaxis: { ...AXIS, title: axisTitle(`${TIME_UNITS[timeUnit]} after the dose`) },
       yaxis: { ...AXIS, zeroline: true, nticks: 4 },
     }));
   }

@@ -60,6 +60,15 @@ def test_screening_gains_nearly_all_that_forecasting_every_plan_would(ask, asked
     assert gains[chosen] >= 0.9 * max(gains.values())
 
 
+def test_without_a_question_the_goal_is_the_least_dose_that_meets_the_limits(ask, asked):
+    least = asked | {"goal": {"best": "lowest"}}
+    assert amounts(ask(**least | {"questions": {}})["plans"][0]) == [0, 0]
+    best = ask(**least, limits={"low": {"at_least": 0.25}})["plans"][0]
+    assert best["answers"]["low"]["probability"] >= 0.25
+    # Two doses of 0.75 give about this chance, and less will do if it comes nearer the end.
+    assert 0 < best["goal"] == best["relative_dose"] <= 0.5
+
+
 def test_finalists_get_fresh_noise_and_the_whole_takes_a_fraction_of_the_paths(
     ask, asked, monkeypatch
 ):
@@ -167,7 +176,9 @@ def test_a_search_is_refused_before_any_path(refusal, asked, monkeypatch, change
 
 
 @pytest.mark.parametrize("shift", [-0.15, -0.08, 0, 0.08, 0.15])
-def test_the_shortlist_keeps_a_plan_just_inside_the_limit_when_every_chance_is_off_the_same_way(shift):
+def test_the_shortlist_keeps_a_plan_just_inside_the_limit_when_every_chance_is_off_the_same_way(
+    shift,
+):
     dose = np.linspace(0, 1, 101)
     seen = Standings(-dose, dose, dose[:, None] + shift, np.array([0.3]), paths=32)
     assert {28, 29, 30} & set(seen.shortlist(32))

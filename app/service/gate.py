@@ -23,7 +23,7 @@ from app.settings import is_loopback
 
 log = logging.getLogger("itocast")
 GUARDED = "/v1/"
-_BODIES_HELD = 4
+_BODIES_HELD = 2
 """The bytes that waiting requests may hold together, in bodies of the largest size."""
 _QUIET = ("/health/live", "/health/ready", "/metrics")
 _ABANDONED = 499

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LONG_SECONDS = 0.1
 
 
@@ -18,6 +18,8 @@ def fix_thresholds() -> None:
     if _GLIBC:
         _GLIBC.mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
+        # What one thread frees, another can then use. They take turns anyway.
+        _GLIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 def tidily(work: Callable[[], Result]) -> Result:

@@ -117,13 +117,13 @@ def test_a_worker_with_a_queue_lets_its_callers_find_another(
 
 def test_waiting_bodies_are_bounded_in_bytes_too(start, example, stall):
     client, body = start(max_body_bytes=4096), json.dumps(example).ljust(4096)
-    with ThreadPoolExecutor(5) as pool:
-        sent = [pool.submit(client.post, FORECAST, content=body) for _ in range(5)]
+    with ThreadPoolExecutor(3) as pool:
+        sent = [pool.submit(client.post, FORECAST, content=body) for _ in range(3)]
         for _ in range(1000):
             if not any(each.done() for each in sent):
                 time.sleep(0.01)
         stall.set()
-    assert sorted(each.result().status_code for each in sent) == [200] * 4 + [503]
+    assert sorted(each.result().status_code for each in sent) == [200, 200, 503]
 
 
 def test_past_the_deadline_work_is_neither_begun_nor_recorded(start, example, stall):

@@ -1,5 +1,6 @@
 """Events as they arrive from a file or a request, and what can be wrong with one."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
@@ -143,6 +144,11 @@ def level_names(variable: Variable) -> dict[str, int]:
     return {
         answer.strip(): own[level.strip()] for answer, _, level in pairs if level.strip() in own
     } | own
+
+
+def plainly(name: str) -> str:
+    """A name without what typing and pasting add: a full stop, or wide and styled letters."""
+    return fold(unicodedata.normalize("NFKC", name)).rstrip(". ")
 
 
 def positions(spec: Spec) -> dict[str, int]:

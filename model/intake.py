@@ -14,7 +14,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from model.events import Events, Repeats, Verdict, level_names, positions
+from model.events import Events, Repeats, Verdict, level_names, plainly, positions
 from model.record import Doses, Flags, Floats, Ints, Readings, Record
 from model.spec import Spec, Variable, fold
 from model.units import Conversion, conversion, dose_conversion
@@ -149,9 +149,11 @@ class _Clerk:
         index = positions(spec)
         labels = [fold(name) for name in events.variable.names]
         codes = events.variable.codes
-        self.name = np.array([index.get(label, -1) for label in labels], dtype=np.int64)[codes]
-        self.ends = np.array([label == "end" for label in labels], dtype=np.bool_)[codes]
-        starts = np.array([label == "start" for label in labels], dtype=np.bool_)[codes]
+        plain = {plainly(name): position for name, position in index.items()}
+        found = [index.get(label, plain.get(plainly(label), -1)) for label in labels]
+        self.name = np.array(found, dtype=np.int64)[codes]
+        self.ends = np.array([plainly(label) == "end" for label in labels], dtype=np.bool_)[codes]
+        starts = np.array([plainly(label) == "start" for label in labels], dtype=np.bool_)[codes]
         self.verdict = np.zeros(len(codes), dtype=np.int8)
         self.judge((self.name < 0) & ~self.ends & ~starts, Verdict.UNKNOWN_VARIABLE)
         self.first_treatment = len(spec.measured)

@@ -11,10 +11,10 @@ import numpy as np
 import polars as pl
 
 from model.errors import DataError
-from model.events import Events, Labels, Repeats, Verdict, explain, positions
+from model.events import Events, Labels, Repeats, Verdict, explain, plainly, positions
 from model.intake import Intake, take_in
 from model.record import Flags, Floats, Ints
-from model.spec import SECONDS, Spec, fold
+from model.spec import SECONDS, Spec
 from training.layout import Layout
 from training.records import Records
 from training.table.notes import Notes, places, refuse
@@ -104,8 +104,8 @@ def _labels(frame: pl.DataFrame, name: str) -> Labels:
 
 
 def _named(labels: Labels, names: Collection[str]) -> Flags:
-    wanted = {fold(name) for name in names}
-    among = np.array([fold(name) in wanted for name in labels.names], dtype=np.bool_)
+    wanted = {plainly(name) for name in names}
+    among = np.array([plainly(name) in wanted for name in labels.names], dtype=np.bool_)
     return among.take(labels.codes) if among.any() else np.zeros(len(labels.codes), np.bool_)
 
 

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from model.ensemble import Ensemble
-from model.events import Verdict
+from model.events import Verdict, plainly
 from model.forecast import PATHS, forecast
 from model.paths import OutcomePaths, mean_and_error, quantiles
 from model.record import Floats, Window
-from model.spec import SECONDS, Outcome, Spec, fold
+from model.spec import SECONDS, Outcome, Spec
 from training.cohort import TableIntake
 from training.table.notes import Notes
 
@@ -37,7 +37,7 @@ def origins(spec: Spec, table: TableIntake, origin: float | None, notes: Notes) 
     if origin is None:
         np.maximum.at(at, table.episode[timed], table.time[timed])
         at[np.isinf(at)] = 0
-    names = [name for name in table.frame["variable"].unique() if fold(name) == "end"]
+    names = [name for name in table.frame["variable"].unique() if plainly(name) == "end"]
     ends = table.frame["variable"].is_in(names).to_numpy()
     ended, blind = np.zeros((2, size), dtype=np.bool_)
     ended[table.episode[ends][table.time[ends] <= at[table.episode[ends]]]] = origin is not None

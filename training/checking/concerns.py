@@ -1,7 +1,6 @@
 """What is allowed but probably not meant, and whether there is enough to learn from."""
 
 import difflib
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterator
 
@@ -27,8 +26,7 @@ def unlisted(spec: Spec, table: TableIntake) -> dict[str, Unlisted]:
     names, found = {fold(name): name for name in spec.names}, {}
     for (name,), own in parts.items():
         column = Column(name, own)
-        plain = fold(unicodedata.normalize("NFKC", name))
-        close = difflib.get_close_matches(plain, names, n=1, cutoff=0.85)
+        close = difflib.get_close_matches(fold(name), names, n=1, cutoff=0.85)
         treatment = column.timed and dose_sign(column) is not None
         found[name] = Unlisted(len(own), places(own), treatment, names[close[0]] if close else None)
     return found
@@ -62,8 +60,9 @@ def for_training(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]
                 f'Readings of "{name}" are usually {gaps.median:g} {unit} apart, more than the '
                 "horizon. Check `horizon` and `time_unit`."
             )
-        elif gaps.longest > 1000 * max(gaps.percentile_95, spec.horizon):
-            yield f'"{name}" has a gap of {gaps.longest:g} {unit}. Look for a mistyped time.'
+        elif place := variables[name].far_off:
+            gap = f"{gaps.longest:,.0f} {unit}"
+            yield f'"{name}" has a gap of {gap}. Look for a mistyped time at {place}.'
 
 
 def lasting(spec: Spec, table: TableIntake) -> set[str]:
@@ -81,7 +80,7 @@ def concerns(
     others: dict[str, Unlisted],
     with_durations: set[str],
 ) -> Iterator[str]:
-    alike = Counter(fold(patient).removesuffix(".0").lstrip("0") for patient in patients)
+    alike = Counter(fold(patient).lstrip("0") for patient in patients)
     if twins := len(patients) - len(alike):
         yield (
             f"{twins} identifiers differ from another only in letter case or leading zeros. "

@@ -49,6 +49,8 @@ class Tally:
     simultaneous: int
     """Readings at the time of another of the same variable. All are used."""
     gaps: Gaps | None
+    far_off: str | None
+    """Where a reading lies so far from the rest that its time is probably mistyped."""
     reasons: list[Reason]
 
 
@@ -83,6 +85,16 @@ def _gaps(waits: Floats) -> Gaps | None:
         return None
     found = np.quantile(waits[waits > 0], (0.5, 0.95, 1))
     return Gaps(*(float(f"{each:.4g}") for each in found))
+
+
+def _far_off(spec: Spec, table: TableIntake, variable: int, gaps: Gaps) -> str | None:
+    limit = 1000 * max(gaps.percentile_95, spec.horizon)
+    for record in table.cohort.records if gaps.longest > limit else ():
+        own = record.readings[record.readings.variable == variable]
+        if len(own) and np.diff(own.time).max(initial=0) > 0.999 * gaps.longest:
+            furthest = np.abs(own.time - np.median(own.time)).argmax()
+            return places(table.frame[int(own.row[furthest])])[0]
+    return None
 
 
 def _reason(spec: Spec, table: TableIntake, name: str, verdict: Verdict, rows: Ints) -> Reason:
@@ -132,7 +144,8 @@ def tallies(spec: Spec, table: TableIntake) -> dict[str, Tally]:
             dropped=len(rows),
             patients=int(np.count_nonzero(per_patient[:, index])),
             simultaneous=int((own == 0).sum()),
-            gaps=_gaps(own),
+            gaps=(gaps := _gaps(own)),
+            far_off=gaps and _far_off(spec, table, index, gaps),
             reasons=[
                 _reason(spec, table, name, Verdict(code), rows[intake.verdict[rows] == code])
                 for code in np.unique(intake.verdict[rows]).tolist()

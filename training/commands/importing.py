@@ -165,7 +165,7 @@ def fhir(
     ] = None,
     layout: Layout = PLAIN,
 ) -> None:
-    """FHIR R4 bundles in JSON, one for each patient."""
+    """FHIR R4 bundles in JSON, one for each patient, or files of single resources."""
     from model.spec import read_spec
     from training.readers.fhir import read_fhir
     from training.table.notes import Notes

@@ -15,6 +15,11 @@ from training.drafting.survey import Column, survey
 from training.table.tidy import tidy
 
 _OUTCOMES = 3
+_DRUG_STUDY = 5
+"""The most variables that one measures over time."""
+_MOST = {"treatments": 12, "inputs": 60, "covariates": 60}
+"""A raw export has thousands. The rarest are drafted commented out."""
+_WEIGHT = r"\w*weight|wt|wgt|bw"
 _LONG_RECORD_GAPS = 24
 """How many readings ahead to forecast when records run much longer than that."""
 _PREFACE = """\
@@ -64,7 +69,7 @@ class _Entry:
             return self.set("levels", levels)
         self.set("unit", column.unit)
         if found := values.plausible(column):
-            beyond = f", which leaves out {found[1]:,} values" if found[1] else ""
+            beyond = f", which leaves out {found[1]:,} of them" if found[1] else ""
             self.set("range", found[0], f"GUESS{beyond}")
         if words := column.rows.filter(pl.col("number").is_null())["text"].count():
             self.remark += f" {words:,} values are not numbers: `itocast check` lists them."
@@ -114,7 +119,7 @@ def _treatment(column: Column, covariates: list[Column], *, scheduled: bool) -> 
             weights = (
                 each.name
                 for each in covariates
-                if roles.called(each, r"\w*weight|wt|wgt|bw") and each.unit in (None, "kg")
+                if roles.called(each, _WEIGHT) and each.unit in (None, "kg")
             )
             entry.set("weight", next(weights, None), "GUESS: for doses per kilogram")
     elif not (column.has("duration") or column.has("until")):
@@ -165,7 +170,7 @@ def draft_spec(frame: pl.DataFrame, name: str) -> str:
         column.name: (drug, course)
         for drug in reversed(treatments)
         for column in measured
-        if (course := roles.course_of(column, drug))
+        if (course := roles.course_of(column, drug, alone=len(measured) <= _DRUG_STUDY))
     }
     outcomes = _likely_outcomes(measured, [each for each in measured if each.name in courses])
     if not outcomes:
@@ -185,6 +190,12 @@ def draft_spec(frame: pl.DataFrame, name: str) -> str:
         *(_plain("covariates", each) for each in covariates),
         *left_out,
     ]
+    for section, most in _MOST.items():
+        own = [each for each in entries if each.section == section and not each.left_out]
+        needed = drugs | {each.name for each in covariates if roles.called(each, _WEIGHT)}
+        for entry in (each for each in own[most:] if each.column.name not in needed):
+            entry.left_out = True
+            entry.remark += f" Left out: the draft keeps the {most} commonest {section}."
     choices = "s, min, h, d, wk, mo or a"
     why = "chosen to suit the timestamps" if time_unit else f"GUESS: what `time` counts: {choices}"
     top = [

@@ -13,9 +13,14 @@ _DOSE = (
     r"doses?|dosage|dosing|amt|amount|drug|bolus|basal|infusion|pump|treatment|given|chemo\w*"
     r"|radiotherapy|radio|(?:vaso)?pressors?|insulin|carbs|heparin|propofol|fentanyl|midazolam"
     r"|morphine|furosemide|nor(?:epi\w*|ad\w*)|epinephrine|adrenaline|vasopressin|dopamine"
-    r"|dobutamine|phenylephrine|mg|mcg|ug"
+    r"|dobutamine|phenylephrine|\w+ mg|mcg|ug"
 )
-_NOT_A_DOSE = r"level|conc\w*|trough|plasma|serum|dl|l|ml|after|since|kind|type|route"
+_NOT_A_DOSE = r"level|conc\w*|trough|plasma|serum|dl|l|ml|after|since|kind|type|route|weight"
+_OWN_SUBSTANCE = (
+    r"gl[uy]c\w*|sugar|lact\w*|creat\w*|urea|bili\w*|sodium|potassium|calcium|h[ae]+moglobin|crp"
+    r"|albumin|troponin\w*|cholesterol|oxygen|pain"
+)
+"""Measured in people who take no drug."""
 _HINDSIGHT = (
     r"death|dead|died|deceased|dod|mortality|expired?|surviv\w*|alive|discharge\w*|disposition"
     r"|length of stay|los|readmi\w*|outcome|status|follow ?up|futime|time to \w+|os|pfs"
@@ -25,7 +30,9 @@ _CODED = r"sex|gender|race|ethnicity|type|site|centre|center|study|group|arm|war
 
 
 def called(column: Column, pattern: str) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])|[\W_]+", " ", column.name).lower()
+    words = re.sub(
+        r"(?<=[A-Za-z])(?=[A-Z][a-z]{2})|(?<=[a-z])(?=[A-Z][a-z])|[\W_]+", " ", column.name
+    ).lower()
     return re.search(rf"\b(?:{pattern})\b", words) is not None
 
 
@@ -42,8 +49,9 @@ def dose_sign(column: Column) -> str | None:
     if column.has("duration") or column.has("until"):
         return "its rows have durations"
     mass = unit and conversion(unit, "mg")
-    heavy = mass and mass.factor > 1  # Grams and kilograms weigh patients too.
-    if unit and not heavy and any(dose_conversion(unit, each, "h") for each in ("mg", "U", "Gy")):
+    # Grams and kilograms weigh patients too, and picograms their cells.
+    weighed = mass and not 1e-7 < mass.factor <= 1
+    if unit and not weighed and any(dose_conversion(unit, each, "h") for each in ("mg", "U", "Gy")):
         return f"it is in {unit}"
     measured = unit and not dose_conversion(unit, amount_unit(unit), "h")
     if called(column, _DOSE) and not called(column, _NOT_A_DOSE) and not measured:
@@ -120,8 +128,14 @@ def reason_to_leave_out(column: Column, treatments: list[Column]) -> str | None:
     return None
 
 
-def course_of(column: Column, treatment: Column) -> float | None:
-    """The longest sampling after a first dose, if this looks like that drug's concentration."""
+def course_of(column: Column, treatment: Column, *, alone: bool) -> float | None:
+    """The longest sampling after a first dose, if this looks like that drug's concentration.
+
+    Unless it is nearly `alone` in its table, as in a drug study, its name has to say so too.
+    """
+    named = called(column, r"dv|cp|conc\w*|level|trough|plasma|serum")
+    if called(column, _OWN_SUBSTANCE) or not (named or alone):
+        return None
     if column.worded or not len(column.numbers) or (column.numbers < 0).mean() > 0.02:
         return None
     if column.unit and not any(conversion(column.unit, kind) for kind in ("g/L", "mol/L", "U/L")):
@@ -143,6 +157,5 @@ def course_of(column: Column, treatment: Column) -> float | None:
         absent = float(np.median(before["number"].to_numpy())) <= 0.05 * typical
     else:  # With no baseline to show it, the name, the unit or a wide range has to.
         wide = typical > 3 * float(np.quantile(later["number"].to_numpy(), 0.1))
-        named = called(column, r"dv|cp|conc\w*|level|trough|plasma|serum")
         absent = named or bool(column.unit) or (wide and not column.whole)
     return float(later["since"].to_numpy().max()) if absent and typical > 0 else None

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from model.events import plainly
 from model.record import Floats
 from model.spec import RESERVED, SECONDS, fold
 from model.units import conversion
@@ -106,7 +107,7 @@ def survey(frame: pl.DataFrame) -> tuple[list[Column], str | None, bool]:
         frame, unit = _in_own_unit(frame)
     spellings: dict[str, list[str]] = {}
     for name in commonest(frame["variable"]):
-        spellings.setdefault(fold(name), []).append(name)
+        spellings.setdefault(plainly(name), []).append(name)
     marks = [name for each in RESERVED for name in spellings.get(each, ())]
     time = pl.when(~pl.col("variable").is_in(marks)).then("time")
     frame = frame.with_columns(first=time.min().over("stay"), last=time.max().over("stay"))

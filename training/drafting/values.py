@@ -72,11 +72,16 @@ def plausible(column: Column) -> tuple[list[float], int] | None:
     if lower == upper or lower == 0:
         return None
     low, high = middle - _FENCE * (upper - lower), middle + _FENCE * (upper - lower)
+    rare, bottom, top = np.quantile(values, (0.01, 0.005, 0.995))
+    if low <= bottom and top <= high:  # A long tail of real values, as of a saturation, goes on.
+        low, high = min(low, middle - 4 * (middle - bottom)), max(high, middle + 4 * (top - middle))
     if lower > 0:
         if upper > 2 * lower:  # Skewed, so its tail is judged on the log scale.
             tail = min(middle * min(upper / lower, 100) ** 6, 20 * np.quantile(values, 0.99))
             high = max(high, tail)
         low = max(low, 0) if (values < 0).mean() < 0.005 else low
+        if column.timed and len(values) >= 1000 and rare > middle / 3:
+            low = max(low, rare / 4)  # So far from the rest, a zero is a loose sensor.
     digits = 1 - math.floor(math.log10(high - low))
     low, high = (float(f"{round(each, digits):.12g}") for each in (low, high))
     return [low, high], int(((values < low) | (values > high)).sum())

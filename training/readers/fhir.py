@@ -6,18 +6,17 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-import orjson
 import polars as pl
 
-from model.errors import DataError, RequestError
-from model.fhir import covariates_at, read_bundle
+from model.errors import DataError
+from model.fhir import covariates_at
 from model.fhir.facts import Chart, Fact, Stay
 from model.spec import Spec
 from training.layout import PLAIN, Layout
+from training.readers.bundles import Bundle, bundles
 from training.readers.episodes import within_stays
 from training.table import finished
 from training.table.notes import Notes
-from training.table.sheet import read_text
 
 _TIME = pl.Datetime("us", "UTC")
 _PLACE = pl.Schema({"file": pl.String(), "row": pl.UInt32(), "patient": pl.String()})
@@ -30,27 +29,11 @@ _SIDES = {"below": -1, "above": 1}
 _LEGEND = 12
 
 
-def _chart(path: Path, spec: Spec | None, layout: Layout) -> Chart | None:
-    try:
-        bundle = orjson.loads(read_text(path, layout))
-        if not isinstance(bundle, dict) or bundle.get("resourceType") != "Bundle":
-            return None
-        return read_bundle(bundle, spec)
-    except orjson.JSONDecodeError as error:
-        raise DataError(f"{path}, line {error.lineno}: this is not valid JSON.") from None
-    except RequestError as error:
-        raise DataError(f"{path}, {error.pointer}: {error.message}") from None
-
-
-def _place(path: Path, where: str, patient: str) -> tuple[str, int, str]:
-    """A bundle's rows are its entries."""
-    return str(path), int(where.split("/")[2]), patient
-
-
-def _frame(facts: Sequence[Fact], path: Path, patient: str) -> pl.DataFrame:
+def _frame(facts: Sequence[Fact], bundle: Bundle, patient: str) -> pl.DataFrame:
     rows = [
         (
-            *_place(path, each.where, patient),
+            *bundle.place(each.where),
+            patient,
             each.time,
             each.until,
             None if isinstance(each.value, str) else each.value,
@@ -66,16 +49,16 @@ def _frame(facts: Sequence[Fact], path: Path, patient: str) -> pl.DataFrame:
 
 
 def _events(
-    chart: Chart, path: Path, patient: str, spec: Spec | None, kind: str | None, notes: Notes
+    chart: Chart, bundle: Bundle, patient: str, spec: Spec | None, kind: str | None, notes: Notes
 ) -> pl.DataFrame:
     timed = [each for each in chart.readings if not spec or each.variable in spec.measured]
     timed += [each for each in chart.doses if each.time]
     notes.say("Administrations with no time, left out", sum(not d.time for d in chart.doses))
     notes.say("Administrations with no dose, kept empty", sum(d.value is None for d in chart.doses))
-    events, times = _frame(timed, path, patient), [each.time for each in timed if each.time]
+    events, times = _frame(timed, bundle, patient), [each.time for each in timed if each.time]
 
     def covariates(at: datetime) -> pl.DataFrame:
-        return _frame(covariates_at(chart, spec, at), path, patient)
+        return _frame(covariates_at(chart, spec, at), bundle, patient)
 
     if kind is None:
         if len(chart.stays) == 1:
@@ -83,13 +66,13 @@ def _events(
             start = Fact(stay.where, "start", None, stay.start)
             ends = [replace(start, variable="end", time=stay.end)] if stay.end else []
             return pl.concat(
-                [covariates(stay.start), _frame([start, *ends], path, patient), events]
+                [covariates(stay.start), _frame([start, *ends], bundle, patient), events]
             )
         return pl.concat([covariates(min(times)), events]) if times else events
     chosen: dict[datetime, Stay] = {
         each.start: each for each in chart.stays if (each.kind or "").upper() == kind.upper()
     }
-    stays = [(*_place(path, s.where, patient), s.start, s.end, None) for s in chosen.values()]
+    stays = [(*bundle.place(s.where), patient, s.start, s.end, None) for s in chosen.values()]
     events = within_stays(events, pl.DataFrame(stays, _STAYS, orient="row"), notes)
     fixed = [
         covariates(start).with_columns(episode=pl.lit(str(number)))
@@ -109,19 +92,17 @@ def read_fhir(
     """`encounters` is the class of those that are episodes. A lone one is the start anyway."""
     notes = Notes() if notes is None else notes
     parts, files, meanings = [], dict[str, Path](), dict[str, str]()
-    for path in paths:
-        chart = _chart(path, spec, layout)
-        if chart is None or not (chart.readings or chart.doses):
-            notes.say("Files with no bundle or no usable event, left out", 1, [str(path)])
-        if chart is None:
-            continue
-        if chart.readings or chart.doses:
+    for bundle in bundles(paths, layout, notes):
+        chart, path = bundle.chart(spec), bundle.path
+        if not (chart.readings or chart.doses):
+            notes.say("Patients with no usable event, left out", 1, [str(path)])
+        else:
             patient = chart.patient or path.name.split(".")[0]
             if files.setdefault(patient, path) != path:
                 raise DataError(
                     f"{path} and {files[patient]} are the same patient's. Keep one, or merge them."
                 )
-            parts.append(_events(chart, path, patient, spec, encounters, notes))
+            parts.append(_events(chart, bundle, patient, spec, encounters, notes))
         for why, count in chart.left_out.items():
             notes.say(f"{why}, left out", count, [str(path)])
         notes.say("Events with a date alone, put at midnight UTC", chart.dates_only, [str(path)])

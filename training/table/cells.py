@@ -28,14 +28,19 @@ def trimmed(cells: pl.Series, *, empty: Iterable[str] = EMPTY) -> pl.Series:
     return text.set(text.str.to_lowercase().is_in(list(empty)).fill_null(False), None)
 
 
-def labels(cells: pl.Series, *, empty: Iterable[str] = EMPTY) -> pl.Series:
-    """`trimmed`, for a column that repeats a few entries many times."""
-    if cells.dtype.is_float():  # Whole numbers with gaps among them are saved as floats.
+def labels(cells: pl.Series, *, names: bool = False) -> pl.Series:
+    """`trimmed`, for a column that repeats a few entries many times.
+
+    Whole numbers are often saved as floats, so 7.0 is 7. `names` stay as they are: "Na" is sodium.
+    """
+    if names and cells.dtype.is_float():
         cells = cells.cast(pl.String).str.strip_suffix(".0")
     if cells.dtype != pl.Categorical:
         cells = cells.cast(pl.String).cast(pl.Categorical)
     given = cells.unique().drop_nulls().cast(pl.String)
-    clean = trimmed(given, empty=empty)
+    clean = (
+        trimmed(given, empty=[""]) if names else trimmed(given).str.replace(r"^(-?\d+)\.0+$", "$1")
+    )
     if clean.equals(given):
         return cells
     return cells.cast(pl.String).replace(given, clean).cast(pl.Categorical)

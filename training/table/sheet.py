@@ -23,6 +23,7 @@ Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 _SEPARATORS = ",;\t|"
 _HEAD = 2**18
 _HEADER_WITHIN = 60
+_TOTALS = re.compile(r"(?i)\s*(grand )?(totals?|sum):?\s*")
 _BEYOND = "\0"
 
 
@@ -163,7 +164,12 @@ def read_sheet(
             "separator, such as a decimal comma.",
         )
     notes.say(f"Lines above the header of {path}, skipped", first - 2)
-    return _without_blank_rows(frame.drop(_BEYOND))
+    frame = _without_blank_rows(frame.drop(_BEYOND))
+    last = frame.tail(1).drop("row", "file").cast(pl.String)
+    if len(frame) > 1 and _TOTALS.fullmatch(next(filter(None, last.row(0)), "")):
+        notes.rows("A last row of totals, left out", frame.tail(1))
+        return frame.head(-1)
+    return frame
 
 
 def _without_blank_rows(frame: pl.DataFrame) -> pl.DataFrame:

@@ -41,10 +41,8 @@ def read_cells(frame: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     columns = {name: frame[name] for name in ("file", "row")}
     columns |= {name: values[name] for name in ("number", "text")}
     for name in given:
-        if name in LABELS:  # "Na" is sodium.
-            columns[name] = cells.labels(
-                frame[name], empty=[""] if name == "variable" else cells.EMPTY
-            )
+        if name in LABELS:
+            columns[name] = cells.labels(frame[name], names=name == "variable")
         elif name in TIMES:
             columns[name] = read_times(frame, name, mark, layout)
         elif name in ("duration", "limit"):

@@ -35,9 +35,12 @@ def test_a_dose_that_never_changes_does_not_become_a_covariate(save):
     assert events.filter(pl.col("variable") == "dose")["time"].to_list() == [0, 1]
 
 
-def test_a_row_of_totals_is_refused(save):
+def test_a_last_row_of_totals_is_left_out_and_any_other_untimed_row_refused(save):
+    text, notes = "patient,time,MAP\np,0,60\np,1,70\n", Notes()
+    assert len(read_wide([save(text + "Total,1,130")], notes=notes)) == 2
+    assert "totals, left out: 1" in str(notes[0])
     with pytest.raises(DataError, match="row 4: `time` is empty"):
-        read_wide([save("patient,time,MAP\np,0,60\np,1,70\nTotal,,130")])
+        read_wide([save(text + "Mean,,65")])
 
 
 def test_a_file_for_each_person_shares_the_order_of_dates(run, save, tmp_path):

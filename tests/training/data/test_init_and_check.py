@@ -70,6 +70,41 @@ def test_a_simulated_cohort_s_treatments_are_found_and_nothing_is_a_concentratio
     assert not any(each.kinetics for each in drafted.outcomes.values())
 
 
+def test_laboratory_values_are_neither_doses_nor_drug_levels():
+    def hourly(value):
+        return lambda patient, hour: None if hour is None else value(patient + hour)
+
+    events = ward(
+        Mg=hourly(lambda n: 1.5 + n / 50),
+        glucose_level=hourly(lambda n: 2.5 + n % 9 * 2),
+        insulin=hourly(lambda n: 2),
+        ICUType=fixed(lambda patient: 1 + patient % 4),
+    )
+    spec = parse_spec(draft_spec(events, "ward"))
+    assert {name: each.assignment for name, each in spec.treatments.items()} == {
+        "insulin": "reactive"
+    }
+    assert not any(each.kinetics for each in spec.outcomes.values())
+    assert spec.covariates["ICUType"].levels == ("1", "2", "3", "4")
+
+
+def test_a_range_keeps_a_long_real_tail_and_drops_a_loose_sensor():
+    random = np.random.default_rng(0)
+    saturation = np.append(100 - random.gamma(0.9, 2.5, 3000).round(), 68)
+    pressure = np.append(random.normal(80, 14, 3000).round(), 0)
+    values = {"patient": "p", "time": np.arange(3001.0), "SaO2": saturation, "MAP": pressure}
+    spec = parse_spec(draft_spec(pl.DataFrame(values).unpivot(index=["patient", "time"]), "x"))
+    assert spec.outcomes["SaO2"].range[0] < 68
+    assert 0 < spec.outcomes["MAP"].range[0] < 20
+
+
+def test_a_raw_export_is_drafted_with_its_commonest_variables():
+    rows = [(p, t, f"v{n}", t + 0.5) for p in "ab" for n in range(70) for t in range(80 - n)]
+    text = draft_spec(pl.DataFrame(rows, HEAD.split(",")[:4], orient="row"), "raw")
+    assert list(parse_spec(text).measured) == [f"v{n}" for n in range(63)]
+    assert "# [inputs.v69]" in text
+
+
 def test_init_quotes_any_name_and_spares_an_edited_spec(run, save, tmp_path):
     events = ward().with_columns(variable=pl.lit('Druck "ä".\n[x]'))
     path, out = save(events.write_csv()), tmp_path / "drafted.toml"
@@ -108,7 +143,7 @@ def test_fahrenheit_under_a_celsius_label_is_left_out_with_its_likely_cause(chec
 
 
 def test_check_warns_of_what_was_probably_not_meant(check):
-    rows = ["07,0,MAP,70,", "7,0,MAP.,70,", "7,0,MAP,70,", "7,48,MAP,70,"]
+    rows = ["07,0,MAP,70,", "7,0,MAPP,70,", "7,0,MAP,70,", "7,48,MAP,70,"]
     warnings = " ".join(check("\n".join([HEAD, *rows]))["warnings"])
     for said in ("leading zeros", 'Is it "MAP"?', "more than the horizon"):
         assert said in warnings

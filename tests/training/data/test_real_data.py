@@ -69,7 +69,8 @@ def test_diabetes_diaries(real):
     assert glucose["time"].dt.year().is_in([2023, 2024]).all()
     found = checked(parse_spec(draft_spec(events, "t1d")), events, repeats="drop")
     assert (found.patients, found.faults) == (14, 0)
-    assert any("mistyped time" in warning for warning in found.warnings)
+    warning = next(each for each in found.warnings if "mistyped time" in each)
+    assert events["time"][int(warning.rpartition("row ")[2][:-1]) - 1].year == 2204
 
 
 def test_synthea_bundles(real, samples):
@@ -96,3 +97,10 @@ def test_hl7_examples(real):
     assert sorted(given.left_out.values()) == [1, 2]  # An error, and two mixtures with no code.
     doses = given.doses
     assert [each.value for each in doses] == [None, 3, 1.8, 2, 7, 20, 6, 1, 1, 240, None]
+
+
+def test_single_resources_are_gathered_by_patient(real):
+    events = read_fhir(sorted((real / "fhir" / "hl7_examples").glob("*.json")))
+    pulse = events.filter(pl.col("variable") == "8867-4")
+    assert pulse.select("patient", "value").rows() == [("example", "44")]
+    assert set(events.filter(pl.col("variable") == "gender")["patient"]) == {"example", "pat1"}

@@ -41,6 +41,8 @@ SAVED = {
     "NA": CLEAN.replace(",,", ",NA,"),
     "dots": CLEAN.replace(",,", ",.,"),
     "exponents": CLEAN.replace("14000", "1.4e+04"),
+    "full stops and wide letters": CLEAN.replace("MAP,61", "MAP.,61").replace("drug", "\uff44rug"),
+    "identifiers saved as floats": CLEAN.replace("\n7,", "\n7.0,"),
     "reversed rows": "\n".join([LINES[0], *LINES[:0:-1]]),
 }
 

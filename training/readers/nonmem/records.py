@@ -80,7 +80,7 @@ def read_records(
     mark = cells.decimal_mark(sheet, names, layout)
     records = sheet.with_columns(
         *(cells.read_numbers(sheet, name, mark) for name in _NUMBERS),
-        *(cells.labels(sheet[name]).cast(pl.String).str.strip_suffix(".0") for name in _LABELS),
+        *(cells.labels(sheet[name]).cast(pl.String) for name in _LABELS),
         *cells.read_values(sheet, "dv", mark),
         time=_hours(sheet, mark, layout),
         patient=cells.labels(cells.trimmed(sheet["id"]).str.replace(r"^(\d+)\.0*$", "$1")),

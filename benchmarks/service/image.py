@@ -92,9 +92,10 @@ def main() -> None:
     parser.add_argument("--torch-wheel", type=Path, required=True)
     parser.add_argument("--base", type=Path, help="Where to keep debootstrap's work between runs.")
     options = parser.parse_args()
-    os.environ |= {"BUILDAH_ISOLATION": "chroot", "STORAGE_DRIVER": "vfs"}
+    os.environ["BUILDAH_ISOLATION"] = "chroot"
     with tempfile.TemporaryDirectory() as folder:
         buildah = ["buildah", "--root", f"{folder}/images", "--runroot", f"{folder}/run"]
+        buildah += ["--storage-driver", "vfs"]  # It leaves no mounts behind.
         make_base(buildah, options.base or Path(folder, "base"), options.torch_wheel)
         arguments = ["--build-arg=BASE_IMAGE=stand-in", "--build-arg=TORCH_INDEX=file:///wheels"]
         # The OCI format has no health check.

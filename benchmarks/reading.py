@@ -2,12 +2,12 @@
 
 python -m benchmarks.reading SPEC EVENTS.csv
 
-Each figure comes from a process of its own, so that its peak memory is its own.
+Each figure comes from a process of its own, so that its peak memory is its own. The first two are
+the best of five.
 """
 
 import argparse
 import multiprocessing
-import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -26,7 +26,8 @@ def measure(spec: Path | None, events: Path) -> tuple[float, float, float, int]:
         count = len(pl.read_csv(events, infer_schema=False))
     else:
         count = check_file(read_spec(spec), events).events
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    # Not `ru_maxrss`, which a new process inherits from its parent.
+    peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
     return time.perf_counter() - wall, time.process_time() - processor, peak, count
 
 
@@ -40,7 +41,8 @@ def multiply(events: Path, copies: int, out: Path) -> None:
     """The same events again, as other patients'."""
     table = pl.scan_csv(events, infer_schema=False)
     parts = [table.with_columns(pl.col("patient") + f"-{copy}") for copy in range(copies)]
-    pl.concat(parts).sink_csv(out)
+    every = pl.concat(parts)
+    every.sink_parquet(out) if out.suffix == ".parquet" else every.sink_csv(out)
 
 
 def main() -> None:
@@ -50,13 +52,15 @@ def main() -> None:
     parser.add_argument("--copies", type=int, default=10, help="For the larger file; 1 skips it.")
     given = parser.parse_args()
     rows = {
-        "bare read": best(None, given.events, 3),
-        "read and check": best(given.spec, given.events, 3),
+        "bare read": best(None, given.events, 5),
+        "read and check": best(given.spec, given.events, 5),
     }
     if given.copies > 1:
         with TemporaryDirectory() as folder:
-            multiply(given.events, given.copies, larger := Path(folder, "events.csv"))
-            rows[f"read and check, x{given.copies}"] = best(given.spec, larger, 1)
+            for kind in ("csv", "parquet"):
+                multiply(given.events, given.copies, larger := Path(folder, f"events.{kind}"))
+                rows[f"read and check, x{given.copies}, {kind}"] = best(given.spec, larger, 1)
+                larger.unlink()
     print(f"polars threads: {pl.thread_pool_size()}")
     print("| | Events | Wall s | Processor s | Peak GB |\n|---|---|---|---|---|")
     for name, (wall, processor, peak, count) in rows.items():

@@ -18,7 +18,7 @@ from training.table.sheet import is_parquet, readable, require, scan_parquet
 from training.table.tidy import NUMERIC, REQUIRED, TIMES
 
 ROWS = 4_000_000
-"""Events in a part. Checking that many takes about 1 GB."""
+"""Events in a part. Working through parts of this size takes under 2 GB."""
 _CHUNKS_IN_A_PART = 8
 
 

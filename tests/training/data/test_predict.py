@@ -74,3 +74,16 @@ def test_csv_keeps_timestamps_and_defuses_formulas(predict):
     assert table.select("patient", "origin", "time").unique().rows() == [
         ("'=1+1", "2025-01-01T09:00:00Z", "2025-01-01T10:30:00Z")
     ]
+
+
+def test_quantiles_never_cross_and_stay_within_what_an_outcome_can_be(predict):
+    levels = [1e-6, 0.01, 0.5, 0.51, 0.99, 1 - 1e-6]
+    table, _ = predict(OWN, *(word for level in levels for word in ("--quantile", level)))
+    found = {
+        name: rows.select("^q.*$").to_numpy()
+        for (name,), rows in table.filter(pl.col("outcome") != "rhythm").group_by("outcome")
+    }
+    assert all((each[:, 1:] >= each[:, :-1]).all() for each in found.values())
+    assert found["level"].min() > 0
+    assert set(found["grade"].ravel()) <= {0, 1, 2, 3}
+    assert (found["cells"] == abs(found["cells"].round())).all()

@@ -191,3 +191,14 @@ def test_a_calibrated_forecast_of_levels_lies_on_the_diagonal():
     assert figures.ranks(before, through)["data"][0]["y"] == pytest.approx([0.1] * 10, abs=0.012)
     curve = figures.coverage_curve(before, through)["data"][1]
     assert curve["y"] == pytest.approx(curve["x"], abs=0.02)
+
+
+def test_a_level_below_its_limit_is_scored_as_an_interval_and_not_as_the_limit(ward):
+    rows = [("p", 1.0, "level", "1.2"), ("p", 3.0, "level", "<1"), ("p", 4.0, "level", "1")]
+    events = pl.DataFrame(rows, ["patient", "time", "variable", "value"], orient="row")
+    test = Backtest.run(ward.ensemble, load_cohort(ward.manifest.spec, events), 2.0, 1, quiet)
+    censored, exact = test.scored.iter_rows(named=True)
+    assert (censored["crps"], censored["before"]) == (None, 0)
+    assert censored["through"] == pytest.approx(exact["through"], abs=0.1)
+    assert exact["before"] == pytest.approx(exact["through"], abs=1e-3)
+    assert Accuracy(test, "level").overall.errors[0] == pytest.approx(exact["crps"], rel=1e-4)

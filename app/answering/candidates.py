@@ -13,7 +13,7 @@ from app.answering.ceilings import Ceiling
 from app.answering.doses import overlaps
 from app.answering.plans import fingerprint
 from app.schemas.request import PlannedDose
-from app.schemas.search import MAX_CANDIDATE_DOSES, MAX_CANDIDATES, Choice
+from app.schemas.search import MAX_CANDIDATE_DOSES, MAX_CANDIDATES, MAX_EARLIER_DOSES, Choice
 from model.errors import RequestError
 from model.record import Doses, Floats
 
@@ -61,6 +61,9 @@ class Candidates:
         if count > MAX_CANDIDATES:
             message = f"The choices may make {MAX_CANDIDATES} combinations at most. Allow fewer."
             raise RequestError("too_many_candidates", "/choices", message)
+        if count * len(case.regimen.given) > MAX_EARLIER_DOSES:
+            message = f"Candidates x earlier doses may be at most {MAX_EARLIER_DOSES}. Allow fewer."
+            raise RequestError("too_much_work", "/choices", message)
         plans = list(itertools.product(*map(_entries, choices)))
         futures = case.regimen.futures([(("choices",), p) for p in plans], MAX_CANDIDATE_DOSES)
         distinct: dict[bytes, int] = {}

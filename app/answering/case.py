@@ -72,7 +72,8 @@ class Case:
 
     def work(self, paths: int, more_times: int = 0) -> int:
         """What `MAX_WORK` bounds, for this many paths in all."""
-        return paths * (self.clock.spec.steps + len(self.times) + more_times)
+        times = sum(len(asked.times) for asked in self.questions.values()) + more_times
+        return paths * (self.clock.spec.steps + times)
 
     def per_path(self, outcomes: dict[str, OutcomePaths]) -> dict[str, Draws]:
         """Each question's answer on each path, from outcomes that begin with `times`."""

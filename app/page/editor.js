@@ -17,11 +17,14 @@ function folded(title, size, editor) {
 
 function covariateFields({ card, patient: { covariates } }) {
   const names = new Set([...Object.keys(card.covariates), ...Object.keys(covariates)]);
-  return names.size > 0 && place(covariates, h("div.row", {}, [...names].map((name) => {
+  const described = Object.entries(card.covariates).filter(([, each]) => each.description);
+  const notes = described.map(([name, { description }]) => h("span.chips", {}, aside(`${name}: ${description}`)));
+  const fields = [...names].map((name) => {
     const { levels, unit } = card.covariates[name] ?? {};
     const how = levels ? { options: [["", "unknown"], ...levels] } : { as: QUANTITY, placeholder: "unknown" };
     return field(covariates, name, withUnit(name, unit === "a" ? "years" : unit), { ...how, kind: "wide" });
-  })));
+  });
+  return names.size > 0 && place(covariates, h("div.row", {}, fields, notes));
 }
 
 function patientSection(draft, source) {
@@ -81,7 +84,7 @@ export function withPlan(draft, name, doses) {
 function plansSection(draft) {
   return section("Plans", true,
     listEditor(draft.plans, {
-      noun: "plan", most: draft.card.limits.plans, blank: () => withPlan(draft),
+      noun: "plan", kind: "plans", most: draft.card.limits.plans, blank: () => withPlan(draft),
       row: (plan, remove) => planCard(draft, plan, remove),
     }),
     h("div.row", {}, checkbox(draft.patient, "allow_extrapolation", "Allow doses that training cannot vouch for")));

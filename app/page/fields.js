@@ -1,5 +1,6 @@
 // Inputs that edit a request's own objects, so that an error's JSON pointer leads back to one.
 import { aside, button, fill, h } from "./dom.js";
+import { prose } from "./words.js";
 
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 const MOST_VALUES = 1000;
@@ -164,13 +165,14 @@ export function locate(request, pointer) {
 
 export function goTo(request, pointer) {
   const { input, box } = locate(request, pointer) ?? {};
+  box?.scrollIntoView({ block: "nearest" });
   (input ?? box?.querySelector("input, select, button"))?.focus();
 }
 
 /** `source` tells one request's errors from another's. */
 export function showError(source, request, { pointer, detail }) {
   const { input, box } = locate(request, pointer) ?? {};
-  const message = h("p.error", { id: `error-${++errors}` }, detail.replaceAll("`", "'"));
+  const message = h("p.error", { id: `error-${++errors}` }, h("b", {}, `${input?.ariaLabel ?? "Error"}: `), prose(detail));
   message.dataset.source = source;
   box?.append(message);
   input?.setAttribute("aria-invalid", "true");

@@ -49,6 +49,8 @@ function channel(name, { status, notices, content, exports }, prepare, show) {
 
   function outdate(words) {
     version++;
+    exchange = null;
+    updateExports();
     byId(status).textContent = words;
   }
   return { send, outdate };
@@ -108,6 +110,9 @@ function open(card, request, fileNotes = []) {
   draft.searching = "choices" in request;
   search.outdate("");
   byId("search").hidden = true;
+  // One patient's results must never stand beside another's record.
+  for (const id of ["chart", "trade-off"]) Plotly.purge(byId(id));
+  for (const id of ["summary", "notices", "ranking", "search-notices"]) fill(byId(id));
   return redraw();
 }
 
@@ -150,20 +155,17 @@ async function choose(card) {
   history.replaceState(null, "", `?model=${encodeURIComponent(card.name)}`);
   Object.assign(byId("source"), { hidden: false, textContent: trainedOn(card), className: card.simulated ? "badge caution" : "badge" });
   source = sourceControls(card);
-  Plotly.purge(byId("chart"));
-  for (const id of ["summary", "notices"]) fill(byId(id));
   const opened = open(card, card.comparison_example ?? card.example);
   showCard(byId("card"), card);
   await opened;
 }
 
 editor.oninput = ({ target }) => {
-  const inSearch = Boolean(target.closest("#search-form"));
-  if (!target.closest(".plan")) {
+  if (!target.closest(".plans")) {
     search.outdate("Out of date: search again.");
     byId("found").classList.add("stale");
   }
-  if (inSearch) return;
+  if (target.closest("#search-form")) return;
   for (const row of editor.querySelectorAll(".row")) row.update?.();
   forecast.outdate("Working…");
   clearTimeout(timer);
@@ -175,7 +177,9 @@ async function start() {
     const { models } = await call("v1/models");
     if (!models.length) throw new Problem("This server has no models.");
     const wanted = new URLSearchParams(location.search).get("model");
-    const first = models.find((card) => card.name === wanted) ?? models.find((card) => card.comparison_example) ?? models[0];
+    const outcomes = (card) => Object.keys(card.outcomes).length;
+    const [simplest] = models.filter((card) => card.comparison_example).sort((a, b) => outcomes(a) - outcomes(b));
+    const first = models.find((card) => card.name === wanted) ?? simplest ?? models[0];
     fill(byId("model"), models.map((card) => h("option", { selected: card === first }, card.name)));
     byId("model").onchange = ({ target }) => choose(models[target.selectedIndex]);
     await choose(first);

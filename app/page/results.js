@@ -2,10 +2,10 @@
 import { aside, button, byId, fill, h, swatch, table } from "./dom.js";
 import { fold } from "./draft.js";
 import { goTo } from "./fields.js";
-import { chance, counted, describeAnswer, describeDose, describeQuestion, isChance, number, percent, signed, withUnit } from "./words.js";
+import { chance, counted, describeAnswer, describeDose, describeQuestion, isChance, number, percent, prose, signed, withUnit } from "./words.js";
 
 export function notice(message, { title, bad, action } = {}) {
-  return h("li", { className: bad ? "bad" : "" }, title && h("b", {}, `${title} `), message.replaceAll("`", "'"), " ", action);
+  return h("li", { className: bad ? "bad" : "" }, title && h("b", {}, `${title} `), prose(message), " ", action);
 }
 
 export const pointing = (request, pointer) => button("Show", () => goTo(request, pointer), "link");

@@ -88,7 +88,7 @@ export function questionRow({ card }, entry, remove, after) {
   const ordered = Object.keys(card.outcomes).filter((name) => card.outcomes[name].family !== "categorical");
   entry.chips = h("span.chips");
   return h("div.row.entry", {},
-    field(question, "outcome", "Outcome", { options: ordered, kind: "medium", after }),
+    field(question, "outcome", "Outcome", { options: ordered, kind: "wide", after }),
     field(question, "ask", "Question", { options: ASKS, kind: "wide", after }),
     field(question, "above", "Above", { after }), field(question, "below", "Below", { after }), remove,
     others(question, ["outcome", "ask", "below", "above"]), entry.chips);

@@ -9,6 +9,9 @@ export const percent = (share) => (share == null ? "–" : `${Math.round(100 * s
 export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 export const withUnit = (name, unit) => (unit ? `${name} (${itocastCharts.unitName(unit)})` : name);
 
+/** The API marks a field's name with backticks. */
+export const prose = (message) => message.replace(/`([^`]*)`/g, "‘$1’");
+
 /** A sampled chance is never known to be 0 or 1. */
 export const chance = (share) => (share < 0.005 ? "<1%" : share > 0.995 ? ">99%" : percent(share));
 

@@ -40,7 +40,9 @@ def faults(errors: Iterable[Mapping[str, Any]]) -> list[RequestError]:
     for error in sorted(errors, key=lambda error: error["type"].endswith("_type")):
         parts = (str(part)[:200] for part in error["loc"])
         where = pointer(*(part for part in parts if not _BRANCH.fullmatch(part)))
-        message = _MESSAGES.get(error["type"], f"{error['msg']}.")
+        message = _MESSAGES.get(
+            error["type"], f"{error['msg']}.".replace("Input should", "This must")
+        )
         code = "unknown_field" if error["type"] == "extra_forbidden" else "invalid_request"
         if len(found) == _MOST:
             break

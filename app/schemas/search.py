@@ -21,6 +21,8 @@ from app.schemas.response import Answer, Envelope, Reply, ScheduledDose
 MAX_CANDIDATES = 1_000
 MAX_CANDIDATE_DOSES = 50_000
 """In all the candidates together, with repeats counted."""
+MAX_EARLIER_DOSES = 500_000
+"""Candidates x the doses in the history, which each of them carries."""
 MAX_FINALISTS = 24
 
 _Several = Field(min_length=1, max_length=MAX_CANDIDATES)

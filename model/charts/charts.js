@@ -58,7 +58,7 @@ const itocastCharts = (() => {
     };
     if (crowd === 1) return [band("0.05", "0.95", 0.16), band("0.25", "0.75", 0.24), median];
     const outline = { mode: "lines", line: { color: `rgba(${colour},.55)`, dash, width: 0.8 } };
-    return [{ ...band("0.05", "0.95", 0.17), ...outline }, median];
+    return [{ ...band("0.05", "0.95", 0.14), ...outline }, median];
   }
 
   // Each level's band lies on those before it. A reading is a dot in the middle of its own band.
@@ -266,26 +266,25 @@ const itocastCharts = (() => {
       x: doses.filter((_, i) => met[i] === meets), y: goals.filter((_, i) => met[i] === meets),
       mode: "markers", name, hoverinfo: "skip", marker: { symbol, size: 6, color: `rgba(${PAST.colour},.55)` },
     });
-    const scored = (plans, more) => ({ x: plans.map((plan) => plan.relative_dose), y: plans.map((plan) => plan.goal), ...more });
+    const scored = (plans, name, marker, more) => ({
+      x: plans.map((plan) => plan.relative_dose), y: plans.map((plan) => plan.goal), mode: "markers", name, marker,
+      text: plans.map((plan) => String(plan.rank)), hovertemplate: "rank %{text}: %{y}<extra></extra>", ...more,
+    });
+    const [blue, red] = COLOURS.map((colour) => `rgb(${colour})`);
+    const others = reply.plans.filter((plan) => !reply.trade_off.includes(plan.rank));
     const traces = [
       rough(true, "rough estimate", "circle"),
-      rough(false, "rough estimate, breaks a limit", "x-thin-open"),
-      scored(reply.trade_off.map((rank) => reply.plans[rank - 1]), {
-        mode: "lines", name: "best for the dose", hoverinfo: "skip", line: { color: `rgb(${COLOURS[0]})` },
-      }),
-      ...[[true, "finalist", 0, "circle"], [false, "finalist, breaks a limit", 1, "square"]].map(([meets, name, colour, symbol]) => {
-        const plans = reply.plans.filter((plan) => plan.meets_limits === meets).toReversed();
-        return scored(plans, {
-          mode: "markers+text", name, text: plans.map((plan) => String(plan.rank)), textfont: { color: "white", size: 10 },
-          marker: { symbol, size: 17, color: `rgb(${COLOURS[colour]})`, line: { color: "white", width: 1 } },
-          hovertemplate: "rank %{text}: %{y:.3~r}<extra></extra>",
-        });
+      rough(false, "rough, breaks a limit", "x-thin-open"),
+      scored(others.filter((plan) => plan.meets_limits), "finalist", { size: 9, color: blue }),
+      scored(others.filter((plan) => !plan.meets_limits), "finalist, breaks a limit", { size: 9, color: red, symbol: "x" }),
+      scored(reply.trade_off.map((rank) => reply.plans[rank - 1]), "best for its dose, by rank", { size: 19, color: blue }, {
+        mode: "lines+markers+text", line: { color: blue }, textfont: { color: "white", size: 10 },
       }),
     ];
     return draw(element, traces.filter((trace) => trace.x.length), base({
       height: 320, margin: { t: 34, r: 14, b: 50, l: 62 }, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
       xaxis: { ...AXIS, title: axisTitle("total dose, as a share of the largest allowed"), tickformat: ".0%" },
-      yaxis: { ...AXIS, title: axisTitle(clipped(goal)), tickformat: shares ? ".0%" : "" },
+      yaxis: { ...AXIS, title: axisTitle(clipped(goal)), tickformat: shares ? ".0%" : "", hoverformat: shares ? ".1%" : ".4~r" },
     }));
   }
 

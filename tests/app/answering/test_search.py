@@ -143,6 +143,7 @@ def cooler(**fields):
 
 RUNNING = [{"time": 5, "treatment": "pressor", "rate": 1, "unit": "mg/h", "ongoing": True}]
 RARE = {"choices": [{"treatment": "rare", "amount": [0, 1]}], "allow_extrapolation": True}
+LONG = [{"time": -60, "treatment": "cooler", "amount": 0.001, "every": 0.1, "count": 600}]
 MANY = np.linspace(0.001, 1, 1000).tolist()
 
 
@@ -159,6 +160,7 @@ MANY = np.linspace(0.001, 1, 1000).tolist()
         (cooler(amount=MANY, every=[1, 2]), "too_many_candidates", "/choices"),
         (cooler(amount=MANY, every=0.01), "too_many_doses", "/choices"),
         (cooler(amount=MANY) | {"samples": 4096}, "too_much_work", ""),
+        (cooler(amount=MANY) | {"treatments": LONG}, "too_much_work", "/choices"),
         ({"treatments": RUNNING}, "plan_omits_running_treatment", "/choices"),
         ({"goal": GOAL | {"question": "cold"}}, "unknown_question", "/goal/question"),
         ({"limits": {"cold": {"at_most": 0.1}}}, "unknown_question", "/limits/cold"),

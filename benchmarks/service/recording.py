@@ -27,7 +27,7 @@ def timed(work, *given) -> float:
 
 
 def measure(name: str, url: str, driver, mark: str, options) -> None:
-    """`driver` is a bare connection that commits each statement. The three take turns."""
+    """`driver` is a bare connection that commits each statement. The order is shuffled."""
     with closing(Worker(Settings(models=options.models, database_url=url))) as worker:
         worker.registry.refresh()
         checkpoint = worker.registry.models[options.model]
@@ -35,16 +35,16 @@ def measure(name: str, url: str, driver, mark: str, options) -> None:
         entry, _ = worker.forecaster.answer("local", checkpoint, "forecast", body)
         payload, insert = entry.request + entry.result, f"INSERT INTO bare VALUES ({mark})"
         driver.execute("CREATE TABLE bare (content BYTEA)")
-        times = []
-        for _ in range(options.commits):
+        times, chance = np.zeros((options.commits, 3)), np.random.default_rng(0)
+        for row in times:
             entry = replace(entry, id=audit.new_id(datetime.now(UTC)))
-            times.append(
-                (
-                    timed(driver.execute, insert, [b"x"]),
-                    timed(driver.execute, insert, [payload]),
-                    timed(audit.record, worker.database, entry),
-                )
+            rivals = (
+                (driver.execute, insert, [b"x"]),
+                (driver.execute, insert, [payload]),
+                (audit.record, worker.database, entry),
             )
+            for which in chance.permutation(3):
+                row[which] = timed(*rivals[which])
         for statistic in (np.median, np.mean):
             byte, same, ours = 1000 * statistic(times, axis=0)
             print(

@@ -25,7 +25,9 @@ def test_the_documents_examples_work_and_fill_a_live_record(start):
 
 
 def test_schemathesis_finds_no_failure_or_undeclared_response(serving, models, record, tmp_path):
-    """ITOCAST_TEST_EXAMPLES makes it look harder."""
+    """ITOCAST_TEST_EXAMPLES makes it look harder, and try every field's boundaries too."""
+    examples = os.environ.get("ITOCAST_TEST_EXAMPLES")
+    phases = "examples,coverage,fuzzing" if examples else "examples,fuzzing"
     with serving("--models", models) as client:
         client.post("/v1/patients/bed-7/events", json=record)
         id = client.post("/v1/models/ward/forecast", json={"patient": "bed-7"}).json()["id"]
@@ -38,14 +40,16 @@ def test_schemathesis_finds_no_failure_or_undeclared_response(serving, models, r
         )
         (tmp_path / "schemathesis.toml").write_text(
             # Otherwise it would learn the forecast's id, and delete it.
+            "[phases.coverage.extra-data-sources]\nresponses = false\n"
             "[phases.fuzzing.extra-data-sources]\nresponses = false\n" + config
         )
         done = subprocess.run(
             [
                 Path(sys.executable).with_name("schemathesis"),
                 *("run", f"{client.base_url}/openapi.json", "--checks", ",".join(CHECKS)),
-                *("--phases", "examples,fuzzing", "--seed", "0", "--no-color"),
-                *("--max-examples", os.environ.get("ITOCAST_TEST_EXAMPLES", "8")),
+                *("--phases", phases, "--seed", "0", "--no-color"),
+                *("--max-examples", examples or "8"),
+                *("--request-timeout", "40"),  # Longer than the server's own deadline.
                 *("--suppress-health-check", "all"),
             ],
             cwd=tmp_path,

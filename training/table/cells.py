@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
+from model.errors import DataError
 from training.layout import DecimalMark, Layout
 from training.table.notes import refuse
 
@@ -21,9 +22,19 @@ def _grouped(separator: str) -> str:
     return rf"^[+-]?[1-9]\d{{0,2}}(?:[{separator}]\d{{3}})+"
 
 
+def _text(cells: pl.Series) -> pl.Series:
+    try:
+        return cells.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise DataError(
+            f"The column `{cells.name}` is of the type {cells.dtype.base_type()}. Save it as "
+            "numbers, text or timestamps. A length of time is a number in the spec's time unit."
+        ) from None
+
+
 def trimmed(cells: pl.Series, *, empty: Iterable[str] = EMPTY) -> pl.Series:
     """Text without stray spaces or quotes, and null where a cell means nothing."""
-    text = cells.cast(pl.String).str.strip_chars().str.strip_chars('"\0\u200b\ufeff')
+    text = _text(cells).str.strip_chars().str.strip_chars('"\0\u200b\ufeff')
     text = text.str.strip_chars().str.replace(f"^'({FORMULA})", "$1").str.normalize("NFC")
     return text.set(text.str.to_lowercase().is_in(list(empty)).fill_null(False), None)
 
@@ -36,7 +47,7 @@ def labels(cells: pl.Series, *, names: bool = False) -> pl.Series:
     if names and cells.dtype.is_float():
         cells = cells.cast(pl.String).str.strip_suffix(".0")
     if cells.dtype != pl.Categorical:
-        cells = cells.cast(pl.String).cast(pl.Categorical)
+        cells = _text(cells).cast(pl.Categorical)
     given = cells.unique().drop_nulls().cast(pl.String)
     clean = (
         trimmed(given, empty=[""]) if names else trimmed(given).str.replace(r"^(-?\d+)\.0+$", "$1")
@@ -78,10 +89,10 @@ def _written_with(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
 
 def with_plain_numbers(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:
     """Parse these columns once, and on all cores, for the functions below to share."""
-    texts = (pl.col(name) for name in names if frame.schema.get(name) == pl.String)
-    return frame.with_columns(
-        each.cast(pl.Float64, strict=False).name.suffix(_PLAIN) for each in texts
-    )
+    kinds = (pl.String, pl.Categorical, pl.Enum)
+    texts = [pl.col(name).cast(pl.String) for name in names if frame.schema.get(name) in kinds]
+    numbers = (each.cast(pl.Float64, strict=False).name.suffix(_PLAIN) for each in texts)
+    return frame.with_columns(*texts, *numbers)
 
 
 def _plain(frame: pl.DataFrame, name: str) -> pl.Series:
@@ -91,7 +102,7 @@ def _plain(frame: pl.DataFrame, name: str) -> pl.Series:
     cells = frame[name]
     # Widening a 32-bit 0.1 as it is would give 0.10000000149.
     if cells.dtype == pl.Float32 or not cells.dtype.is_numeric():
-        cells = cells.cast(pl.String)
+        cells = _text(cells)
     return cells.cast(pl.Float64, strict=False)
 
 

@@ -57,21 +57,33 @@ def _chunks(path: Path, layout: Layout) -> Iterator[pl.DataFrame]:
 
 
 def _stacked(frames: list[pl.DataFrame], path: Path) -> pl.DataFrame:
-    dated = {each["time"].dtype.is_temporal() for each in frames if each["time"].count()}
-    zoned = {bool(getattr(each["time"].dtype, "time_zone", None)) for each in frames}
-    if len(dated) > 1 or (dated == {True} and len(zoned) > 1):
-        raise DataError(f"The files in {path} store `time` in different ways. Save them alike.")
+    """Files may differ in their columns and types, but a number must not pass for a date."""
+    for name in TIMES:
+        frames = [
+            each.with_columns(pl.lit(None).alias(name))
+            if name in each and not each[name].count()
+            else each
+            for each in frames
+        ]
+        kinds = {each.schema.get(name, pl.Null()) for each in frames} - {pl.Null()}
+        ways = {(each.is_temporal(), getattr(each, "time_zone", None)) for each in kinds}
+        if len(ways) > 1:
+            raise DataError(
+                f"The files in {path} store `{name}` in different ways. Save them alike."
+            )
     with readable(path):
         return pl.concat(frames, how="diagonal_relaxed")
 
 
 def _telling(rows: pl.DataFrame) -> pl.DataFrame:
-    """The first row, and the first with each way of writing a number or a date.
+    """The first rows with and without a time, and with each way of writing a number or a date.
 
     The decimal mark and the order of day and month are settled by the whole table. Each part is
     read beside these rows, so it comes to the same answer.
     """
-    keep = pl.int_range(pl.len()) == 0
+    keep = pl.any_horizontal(
+        pl.col(name).is_null().is_first_distinct() for name in TIMES if name in rows
+    )
     for name in NUMERIC:
         if name in rows.columns and rows[name].dtype in (pl.String, pl.Categorical, pl.Enum):
             cell = rows[name].cast(pl.String)

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
@@ -124,6 +125,26 @@ def test_each_part_is_read_as_the_whole_table_settles_it(in_parts, tmp_path):
     assert last_part("0.5", "05/04/2025")["number"][0] == 1.234
     with pytest.raises(DataError, match="some dates are day-first and some month-first"):
         last_part("0.5", "04/15/2025")
+
+
+def test_shards_may_differ_in_types_but_not_in_what_a_time_is(in_parts, tmp_path):
+    def shard(name, patients, time, variable, value):
+        events = {"patient": patients, "time": time, "variable": variable, "value": value}
+        pl.DataFrame(events).write_parquet(tmp_path / f"{name}.parquet")
+
+    moment = datetime(2025, 3, 1, 8, tzinfo=UTC)
+    shard("covariates", [1.0, 2.0], pl.Series([None, None], dtype=pl.Float64), "sex", "male")
+    shard("readings", [2], [moment], "MAP", [70])
+    in_parts(1)
+    first, second = (frame for _, frame in parts.read_parts(tmp_path, Layout(), Notes()))
+    assert first["time"].dtype == second["time"].dtype
+    assert second.select("patient", "time", "number").rows() == [
+        ("2", None, None),
+        ("2", moment, 70),
+    ]
+    shard("more", [2], [1.5], "MAP", [70])
+    with pytest.raises(DataError, match="store `time` in different ways"):
+        list(parts.read_parts(tmp_path, Layout(), Notes()))
 
 
 def test_a_fault_in_the_last_part_stops_predict_before_it_starts(run, models, in_parts, tmp_path):

@@ -75,6 +75,17 @@ def test_gzip_parquet_and_a_named_encoding(load, save, spec):
     assert_is_clean(load_cohort(spec, read_events(path)))
 
 
+def test_parquet_s_own_types_are_read_or_refused_by_name(tmp_path):
+    events = pl.DataFrame(
+        {"patient": "p", "time": [0, 1], "variable": "y", "value": ["0,5", "1.200"]}
+    )
+    events.cast({pl.String: pl.Categorical}).write_parquet(path := tmp_path / "events.parquet")
+    assert read_events(path)["number"].to_list() == [0.5, 1200]
+    events.with_columns(time=pl.duration(hours="time")).write_parquet(path)
+    with pytest.raises(DataError, match="`time` is of the type Duration"):
+        read_events(path)
+
+
 def test_columns_can_be_named(load):
     text = CLEAN.replace("patient,time", "MRN,hours")
     with pytest.raises(DataError, match=r"lacks the columns: patient, time.*--column"):

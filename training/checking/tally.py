@@ -145,7 +145,7 @@ def tallies(spec: Spec, table: TableIntake) -> dict[str, Tally]:
             patients=int(np.count_nonzero(per_patient[:, index])),
             simultaneous=int((own == 0).sum()),
             gaps=(gaps := _gaps(own)),
-            far_off=gaps and _far_off(spec, table, index, gaps),
+            far_off=_far_off(spec, table, index, gaps) if gaps else None,
             reasons=[
                 _reason(spec, table, name, Verdict(code), rows[intake.verdict[rows] == code])
                 for code in np.unique(intake.verdict[rows]).tolist()

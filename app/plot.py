@@ -13,7 +13,7 @@ from model.spec import fold
 
 _SHOWN = 3
 """Of a search's plans."""
-_FOR_A_CHART = {
+_FOR_A_CHART: dict[str, Any] = {
     "with_history": True,
     "times": None,
     "quantiles": [0.05, 0.25, 0.5, 0.75, 0.95],

@@ -90,8 +90,8 @@ def _courses(manifest: Manifest) -> dict[str, tuple[Json, Json]]:
 def comparison(manifest: Manifest) -> Json | None:
     if not manifest.spec.treatments:
         return None
-    plans = {"none": []} | {name: [dose] for name, (dose, _) in _courses(manifest).items()}
-    return patient(manifest) | {"plans": plans, "reference": "none"}
+    plans = {name: [dose] for name, (dose, _) in _courses(manifest).items()}
+    return patient(manifest) | {"plans": {"none": [], **plans}, "reference": "none"}
 
 
 def search(manifest: Manifest) -> Json | None:

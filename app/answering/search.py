@@ -90,7 +90,7 @@ def _play(
     )
     per_path = [case.per_path(outcomes) for outcomes in simulated]
     means = {
-        name: np.mean([each[name] for each in per_path], axis=(1, 2), dtype=np.float64)
+        name: np.array([each[name].mean(dtype=np.float64) for each in per_path])
         for name in case.questions
     }
     chances = [1 - means[name] if turned else means[name] for name, turned, _ in aim.limits]

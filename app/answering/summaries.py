@@ -70,7 +70,7 @@ def summarise(
         own[0].append(_columns(reference, levels, whole=whole))
         for basis, mine, difference in zip(bases, own[1:], differences, strict=True):
             mine.append(_columns(basis, levels, whole=whole))
-            apart = {name: basis[name] - reference[name] for name in basis}
+            apart: Columns = {name: basis[name] - reference[name] for name in basis}
             difference.append(_columns(apart, levels, whole=whole))
     summaries = [_joined(outcome, parts, levels) for parts in own]
     for summary, plan in zip(summaries, plans, strict=True):

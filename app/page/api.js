@@ -30,7 +30,10 @@ function askForKey() {
 
 export async function call(path, request) {
   const key = sessionStorage.getItem(KEY);
-  const headers = { ...(key && { Authorization: `Bearer ${key}` }), ...(request && { "Content-Type": "application/json" }) };
+  const headers = {
+    ...(key && { Authorization: `Bearer ${key}` }),
+    ...(request && { "Content-Type": "application/json" }),
+  };
   const options = request ? { method: "POST", body: JSON.stringify(request), headers } : { headers };
   const response = await fetch(path, options).catch(() => {
     throw new Problem("The server cannot be reached.");

@@ -9,26 +9,56 @@ export const trainedOn = ({ training, simulated }) =>
 function scores(card, label, rows, name) {
   const beside = (value, last) => [number(value), last != null && [" ", aside(`(${number(last)})`)]];
   const graded = rows.some((score) => score.accuracy != null);
-  const head = ["Outcome", "Readings", "RMSE (last value's)", "CRPS (last value's)", "In the 50% interval", "In the 90% interval"];
-  return table(label, graded ? [...head, "Level right"] : head, rows.map((score) => [
-    name(score), score.readings.toLocaleString("en"), beside(score.rmse, score.last_value_rmse), beside(score.crps, score.last_value_crps),
-    percent(score.coverage_50), percent(score.coverage_90), ...(graded ? [percent(score.accuracy)] : []),
-  ]));
+  const head = [
+    "Outcome",
+    "Readings",
+    "RMSE (last value's)",
+    "CRPS (last value's)",
+    "In the 50% interval",
+    "In the 90% interval",
+  ];
+  return table(
+    label,
+    graded ? [...head, "Level right"] : head,
+    rows.map((score) => [
+      name(score),
+      score.readings.toLocaleString("en"),
+      beside(score.rmse, score.last_value_rmse),
+      beside(score.crps, score.last_value_crps),
+      percent(score.coverage_50),
+      percent(score.coverage_90),
+      ...(graded ? [percent(score.accuracy)] : []),
+    ]),
+  );
 }
 
 function accuracy(card) {
   const { method, patients, overall, by_horizon: byHorizon, attrition } = card.scores;
-  const how = method === "rollout"
-    ? `Forecasts up to ${card.horizon} ${card.time_unit} ahead.`
-    : "Doses reacted to readings, so each reading was predicted from all before it.";
+  const how =
+    method === "rollout"
+      ? `Forecasts up to ${card.horizon} ${card.time_unit} ahead.`
+      : "Doses reacted to readings, so each reading was predicted from all before it.";
   const [lead, ended] = attrition.at(-1);
   return [
     h("h3", {}, "Accuracy and calibration"),
-    h("p.aside", {}, `On ${counted(patients, "validation patient")}, who also chose when training stopped. ${how} `,
-      `${percent(ended)} of records had ended within ${lead} ${card.time_unit}: a forecast describes those who are still being measured.`),
+    h(
+      "p.aside",
+      {},
+      `On ${counted(patients, "validation patient")}, who also chose when training stopped. ${how} `,
+      `${percent(ended)} of records had ended within ${lead} ${card.time_unit}: a forecast describes those who are still being measured.`,
+    ),
     scores(card, "Scores", overall, ({ outcome }) => withUnit(outcome, card.outcomes[outcome].unit)),
-    h("details", {}, h("summary", {}, "By lead time"),
-      scores(card, "Scores by lead time", byHorizon, ({ outcome, after, until }) => `${outcome}, ${number(after)} to ${number(until)} ${card.time_unit}`)),
+    h(
+      "details",
+      {},
+      h("summary", {}, "By lead time"),
+      scores(
+        card,
+        "Scores by lead time",
+        byHorizon,
+        ({ outcome, after, until }) => `${outcome}, ${number(after)} to ${number(until)} ${card.time_unit}`,
+      ),
+    ),
   ];
 }
 
@@ -36,18 +66,35 @@ function effects(card, charts) {
   return Object.entries(card.dosing).map(([name, dosing]) => {
     const { unit, assignment } = card.treatments[name];
     const over = dosing.typical_duration ? ` over ${dosing.typical_duration} ${card.time_unit}` : "";
-    const figures = card.responses.filter(({ treatment }) => treatment === name).map((response) => {
-      const chart = h("div", { role: "img", ariaLabel: `The response of ${response.outcome} to ${name}` });
-      charts.push([chart, response]);
-      const shares = `raised in ${percent(response.share_raised)} of patients, lowered in ${percent(response.share_lowered)}`;
-      const declared = response.declared && `; declared: ${response.declared}`;
-      return h("figure", {}, h("figcaption", {}, h("b", {}, withUnit(response.outcome, card.outcomes[response.outcome].unit)), h("br"), aside(shares, declared)), chart);
-    });
+    const figures = card.responses
+      .filter(({ treatment }) => treatment === name)
+      .map((response) => {
+        const chart = h("div", { role: "img", ariaLabel: `The response of ${response.outcome} to ${name}` });
+        charts.push([chart, response]);
+        const shares = `raised in ${percent(response.share_raised)} of patients, lowered in ${percent(response.share_lowered)}`;
+        const declared = response.declared && `; declared: ${response.declared}`;
+        return h(
+          "figure",
+          {},
+          h(
+            "figcaption",
+            {},
+            h("b", {}, withUnit(response.outcome, card.outcomes[response.outcome].unit)),
+            h("br"),
+            aside(shares, declared),
+          ),
+          chart,
+        );
+      });
     return [
       h("h3", {}, `The effect of ${name}`),
       dosing.established ? h("p", {}, dosing.verdict) : h("ul.notices", {}, notice(dosing.verdict, { bad: true })),
-      h("p.aside", {}, `${counted(dosing.patients, "training patient")} had it, with ${assignment} dosing. `,
-        `The mean change after one more dose of ${[dosing.typical_amount, unit].join(" ").trim()}${over}:`),
+      h(
+        "p.aside",
+        {},
+        `${counted(dosing.patients, "training patient")} had it, with ${assignment} dosing. `,
+        `The mean change after one more dose of ${[dosing.typical_amount, unit].join(" ").trim()}${over}:`,
+      ),
       h("div.responses", {}, figures),
     ];
   });
@@ -57,11 +104,19 @@ export function showCard(element, card) {
   const charts = [];
   for (const old of element.querySelectorAll(".js-plotly-plot")) Plotly.purge(old);
   const reads = Object.keys(card.inputs).join(", ");
-  fill(element,
+  fill(
+    element,
     h("div.heading", {}, h("h2", {}, `Model card: ${card.name}`), aside(`version ${card.version.slice(0, 12)}`)),
     h("p", {}, card.description, " ", h("b", {}, `${trainedOn(card)}.`)),
-    h("p.aside", {}, `It reads ${card.history} ${card.time_unit} of history and forecasts ${card.horizon} ${card.time_unit} ahead. `, reads && `It also reads ${reads}.`),
+    h(
+      "p.aside",
+      {},
+      `It reads ${card.history} ${card.time_unit} of history and forecasts ${card.horizon} ${card.time_unit} ahead. `,
+      reads && `It also reads ${reads}.`,
+    ),
     card.credit && h("p.aside", {}, card.credit),
-    accuracy(card), effects(card, charts));
+    accuracy(card),
+    effects(card, charts),
+  );
   for (const [chart, response] of charts) itocastCharts.drawResponse(chart, { response, timeUnit: card.time_unit });
 }

@@ -22,11 +22,18 @@ export function button(label, onclick, kind = "") {
 /** The first cell of each row heads it. */
 export function table(label, head, rows) {
   const heading = (scope) => (cell) => h("th", { scope }, cell);
-  const line = ([first, ...rest]) => h("tr", {}, heading("row")(first), rest.map((cell) => h("td", {}, cell)));
-  return h("div.scroll", { tabIndex: 0, role: "region", ariaLabel: label },
-    h("table", {},
-      h("thead", {}, h("tr", {}, head.map(heading("col")))),
-      h("tbody", {}, rows.map(line))));
+  const line = ([first, ...rest]) =>
+    h(
+      "tr",
+      {},
+      heading("row")(first),
+      rest.map((cell) => h("td", {}, cell)),
+    );
+  return h(
+    "div.scroll",
+    { tabIndex: 0, role: "region", ariaLabel: label },
+    h("table", {}, h("thead", {}, h("tr", {}, head.map(heading("col")))), h("tbody", {}, rows.map(line))),
+  );
 }
 
 /** A piece of a plan's line in the chart. */

@@ -9,7 +9,8 @@ const isObject = (value) => value !== null && typeof value === "object" && !Arra
 const filled = (object) => Object.entries(object).filter(([, value]) => value !== null);
 
 /** A time as a number that sorts, or NaN. */
-export const instant = (time) => (time === "now" ? Date.now() : typeof time === "string" ? Date.parse(time) : time ?? NaN);
+export const instant = (time) =>
+  time === "now" ? Date.now() : typeof time === "string" ? Date.parse(time) : (time ?? NaN);
 
 function object(value, name) {
   if (!isObject(value)) throw new Problem(`In this file, ${name} must be a JSON object.`);
@@ -24,13 +25,16 @@ function objects(values, name) {
 /** Whatever the request leaves out of a search is taken from the card's example. */
 export function draftOf(card, given) {
   const request = object(structuredClone(given), "the request");
+  if ("bundle" in request) object(request.bundle, "bundle");
   const search = request.choices ? request : structuredClone(card.search_example ?? {});
   const spelling = new Map(Object.keys(card.covariates).map((name) => [fold(name), name]));
   const covariates = filled(object(request.covariates ?? {}, "covariates"));
-  const plans = Object.entries(object(request.plans ?? (request.plan ? { plan: request.plan } : {}), "plans"))
-    .map(([name, doses]) => ({ name, doses: objects(doses, "a plan") }));
-  const questions = Object.entries(object(request.questions ?? search.questions ?? {}, "questions"))
-    .map(([name, question]) => ({ name, question: object(question, "a question") }));
+  const plans = Object.entries(object(request.plans ?? (request.plan ? { plan: request.plan } : {}), "plans")).map(
+    ([name, doses]) => ({ name, doses: objects(doses, "a plan") }),
+  );
+  const questions = Object.entries(object(request.questions ?? search.questions ?? {}, "questions")).map(
+    ([name, question]) => ({ name, question: object(question, "a question") }),
+  );
   const own = search === request || !request.questions;
   const limits = new Map(own ? Object.entries(object(search.limits ?? {}, "limits")) : []);
   return {
@@ -64,7 +68,11 @@ export const referenceOf = ({ plans, reference }) => (plans.includes(reference) 
 export const isLater = ({ origin }, { time }) => typeof time === typeof origin && instant(time) > instant(origin);
 
 function query({ patient, questions, dosesKnown }) {
-  const begun = (rows) => standIn(rows.filter((row) => !isLater(patient, row)), rows);
+  const begun = (rows) =>
+    standIn(
+      rows.filter((row) => !isLater(patient, row)),
+      rows,
+    );
   const { target, observations, treatments, ...rest } = patient;
   return {
     ...rest,

@@ -30,44 +30,86 @@ function covariateFields({ card, patient: { covariates } }) {
 function patientSection(draft, source) {
   const { card, patient } = draft;
   const readings = listEditor(patient.observations, {
-    noun: "reading", kind: "readings", most: card.limits.observations,
+    noun: "reading",
+    kind: "readings",
+    most: card.limits.observations,
     row: (reading, remove) => readingRow(draft, reading, remove),
     blank: () => [{ time: patient.origin, variable: Object.keys(card.outcomes)[0] }],
   });
   const doses = listEditor(patient.treatments, {
-    noun: "dose", most: card.limits.doses,
+    noun: "dose",
+    most: card.limits.doses,
     row: (dose, remove) => doseRow(draft, "given", dose, remove),
     blank: () => [{ time: patient.origin, ...typicalDose(card) }],
   });
   const covariates = covariateFields(draft);
   const treated = Object.keys(card.treatments).length > 0;
   const stamped = typeof patient.origin === "string";
-  return section("Patient", true, source,
-    h("div.row", {},
-      field(patient, "origin", stamped ? "Origin" : `Origin (${card.time_unit})`, { kind: "time medium", placeholder: "last event" }),
-      card.time_zero && field(patient, "start", "Start", { kind: "time medium", placeholder: stamped ? card.time_zero : "0" }),
-      field(patient, "target", "Forecast", { options: [["", "readings"], ["underlying", "underlying value"]], kind: "wide" })),
+  return section(
+    "Patient",
+    true,
+    source,
+    h(
+      "div.row",
+      {},
+      field(patient, "origin", stamped ? "Origin" : `Origin (${card.time_unit})`, {
+        kind: "time medium",
+        placeholder: "last event",
+      }),
+      card.time_zero &&
+        field(patient, "start", "Start", { kind: "time medium", placeholder: stamped ? card.time_zero : "0" }),
+      field(patient, "target", "Forecast", {
+        options: [
+          ["", "readings"],
+          ["underlying", "underlying value"],
+        ],
+        kind: "wide",
+      }),
+    ),
     covariates && folded("Covariates", () => Object.keys(patient.covariates).length, covariates),
     patient.bundle
-      ? place(patient.bundle, h("div.row", {}, aside(`Readings and doses come from a FHIR bundle of ${counted(patient.bundle.entry?.length ?? 0, "resource")}.`)))
+      ? place(
+          patient.bundle,
+          h(
+            "div.row",
+            {},
+            aside(
+              `Readings and doses come from a FHIR bundle of ${counted(patient.bundle.entry?.length ?? 0, "resource")}.`,
+            ),
+          ),
+        )
       : [
-        folded("Readings", () => patient.observations.length, readings),
-        treated && folded("Doses given", () => patient.treatments.length, doses),
-      ],
-    treated && !draft.dosesKnown && h("div.row", {}, checkbox(draft, "dosesKnown", "This patient has had no other doses")));
+          folded("Readings", () => patient.observations.length, readings),
+          treated && folded("Doses given", () => patient.treatments.length, doses),
+        ],
+    treated &&
+      !draft.dosesKnown &&
+      h("div.row", {}, checkbox(draft, "dosesKnown", "This patient has had no other doses")),
+  );
 }
 
 function planCard(draft, plan, remove) {
   const index = draft.plans.indexOf(plan);
   const reference = h("input", { type: "radio", name: "reference", checked: plan === referenceOf(draft) });
   reference.oninput = () => (draft.reference = plan);
-  const card = h("div.plan.stack", { role: "group", ariaLabel: `Plan ${index + 1}` },
-    h("div.row", {}, swatch(index), field(plan, "name", "Plan name", { as: TEXT, maxLength: 200 }),
-      h("label.check", {}, reference, "reference"), remove),
+  const card = h(
+    "div.plan.stack",
+    { role: "group", ariaLabel: `Plan ${index + 1}` },
+    h(
+      "div.row",
+      {},
+      swatch(index),
+      field(plan, "name", "Plan name", { as: TEXT, maxLength: 200 }),
+      h("label.check", {}, reference, "reference"),
+      remove,
+    ),
     listEditor(plan.doses, {
-      noun: "dose", most: draft.card.limits.doses, blank: () => [typicalDose(draft.card)],
+      noun: "dose",
+      most: draft.card.limits.doses,
+      blank: () => [typicalDose(draft.card)],
       row: (dose, removeDose) => doseRow(draft, "planned", dose, removeDose),
-    }));
+    }),
+  );
   card.style.setProperty("--plan", `rgb(${itocastCharts.planStyle(index).colour})`);
   return card;
 }
@@ -82,12 +124,18 @@ export function withPlan(draft, name, doses) {
 }
 
 function plansSection(draft) {
-  return section("Plans", true,
+  return section(
+    "Plans",
+    true,
     listEditor(draft.plans, {
-      noun: "plan", kind: "plans", most: draft.card.limits.plans, blank: () => withPlan(draft),
+      noun: "plan",
+      kind: "plans",
+      most: draft.card.limits.plans,
+      blank: () => withPlan(draft),
       row: (plan, remove) => planCard(draft, plan, remove),
     }),
-    h("div.row", {}, checkbox(draft.patient, "allow_extrapolation", "Allow doses that training cannot vouch for")));
+    h("div.row", {}, checkbox(draft.patient, "allow_extrapolation", "Allow doses that training cannot vouch for")),
+  );
 }
 
 function questionsSection(draft, after) {
@@ -95,35 +143,66 @@ function questionsSection(draft, after) {
   const [outcome, { levels }] = Object.entries(card.outcomes).find(([, each]) => each.family !== "categorical") ?? [];
   const values = card.example.observations.filter((row) => row.variable === outcome).map((row) => row.value);
   const threshold = levels ? { above: values[0] } : { below: Number(Math.min(...values).toPrecision(2)) };
-  return section("Thresholds and questions", true, listEditor(questions, {
-    noun: "question", add: "Add a threshold", most: 32, after,
-    row: (entry, remove) => place(entry.question, questionRow(draft, entry, remove, after)),
-    blank: () => [{ name: freeName("question", questions), question: { ask: "crosses", outcome, ...threshold }, limit: {} }],
-  }));
+  return section(
+    "Thresholds and questions",
+    true,
+    listEditor(questions, {
+      noun: "question",
+      add: "Add a threshold",
+      most: 32,
+      after,
+      row: (entry, remove) => place(entry.question, questionRow(draft, entry, remove, after)),
+      blank: () => [
+        { name: freeName("question", questions), question: { ask: "crosses", outcome, ...threshold }, limit: {} },
+      ],
+    }),
+  );
 }
 
 function aimFields({ questions, goal }) {
   if (!questions.some(({ name }) => name === goal.question)) delete goal.question;
   const goals = [...questions.map(({ name, question }) => [name, describeQuestion(question)]), ["", "Total dose"]];
   return [
-    place(goal, h("div.row", {},
-      field(goal, "best", "Goal", { options: ["highest", "lowest"], kind: "medium" }),
-      field(goal, "question", "Of", { options: goals, kind: "wider" }))),
-    questions.filter(({ question }) => isChance(question)).map(({ question, limit }) => place(limit, h("div.row", {},
-      h("span.chips", {}, describeQuestion(question)),
-      field(limit, "at_most", "At most (%)", { as: PERCENT, placeholder: "no limit" }),
-      field(limit, "at_least", "At least (%)", { as: PERCENT, placeholder: "no limit" })))),
+    place(
+      goal,
+      h(
+        "div.row",
+        {},
+        field(goal, "best", "Goal", { options: ["highest", "lowest"], kind: "medium" }),
+        field(goal, "question", "Of", { options: goals, kind: "wider" }),
+      ),
+    ),
+    questions
+      .filter(({ question }) => isChance(question))
+      .map(({ question, limit }) =>
+        place(
+          limit,
+          h(
+            "div.row",
+            {},
+            h("span.chips", {}, describeQuestion(question)),
+            field(limit, "at_most", "At most (%)", { as: PERCENT, placeholder: "no limit" }),
+            field(limit, "at_least", "At least (%)", { as: PERCENT, placeholder: "no limit" }),
+          ),
+        ),
+      ),
   ];
 }
 
 function searchSection(draft, aim, search) {
-  const element = section("Search for a plan", draft.searching,
+  const element = section(
+    "Search for a plan",
+    draft.searching,
     h("p.aside", {}, "Any number may be a list: “0, 1, 4”, or “0 to 2 by 0.5”. Every combination is tried."),
     listEditor(draft.choices, {
-      noun: "choice", most: 32, blank: () => [typicalDose(draft.card)],
+      noun: "choice",
+      most: 32,
+      blank: () => [typicalDose(draft.card)],
       row: (choice, remove) => doseRow(draft, "choice", choice, remove),
     }),
-    aim, h("div.actions", {}, button("Search", search, "primary")));
+    aim,
+    h("div.actions", {}, button("Search", search, "primary")),
+  );
   element.id = "search-form";
   element.ontoggle = () => (draft.searching = element.open);
   return element;
@@ -137,7 +216,11 @@ export function showEditor(element, draft, { source, search }) {
   const redrawAim = () => fill(aim, aimFields(draft));
   redrawAim();
   element.classList.toggle("stamped", typeof draft.patient.origin === "string");
-  fill(element,
-    patientSection(draft, source), treated && plansSection(draft),
-    ordered && questionsSection(draft, redrawAim), treated && ordered && searchSection(draft, aim, search));
+  fill(
+    element,
+    patientSection(draft, source),
+    treated && plansSection(draft),
+    ordered && questionsSection(draft, redrawAim),
+    treated && ordered && searchSection(draft, aim, search),
+  );
 }

@@ -79,7 +79,11 @@ export function field(owner, key, label, { options, as = options ? TEXT : PLAIN,
   if (options) {
     const pairs = options.map((option) => (Array.isArray(option) ? option : [option, option]));
     if (!pairs.some(([value]) => value === shown)) pairs.unshift([shown, shown]);
-    input = h("select", {}, pairs.map(([value, words]) => h("option", { value }, words)));
+    input = h(
+      "select",
+      {},
+      pairs.map(([value, words]) => h("option", { value }, words)),
+    );
   }
   input.value = shown;
   input.ariaLabel = label;
@@ -114,20 +118,36 @@ export function listEditor(list, { noun, row, blank, most = Infinity, kind = "",
     after?.();
     changed(box);
   }
-  const adder = button(`+ ${add}`, () => {
-    edited(() => (list.push(...blank()), (page = last())));
-    const inputs = [...placeOf(list.at(-1)).box.querySelectorAll("input[type=text]")];
-    (inputs.find((input) => input.required && !input.value) ?? inputs[0])?.focus();
-  }, "link");
-  const remover = (item) => Object.assign(
-    button("×", () => (edited(() => list.splice(list.indexOf(item), 1)), adder.focus()), "remove"),
-    { ariaLabel: `Remove this ${noun}`, title: `Remove this ${noun}` },
+  const adder = button(
+    `+ ${add}`,
+    () => {
+      edited(() => {
+        list.push(...blank());
+        page = last();
+      });
+      const inputs = [...placeOf(list.at(-1)).box.querySelectorAll("input[type=text]")];
+      (inputs.find((input) => input.required && !input.value) ?? inputs[0])?.focus();
+    },
+    "link",
   );
-  const turn = (words, by) => button(words, ({ target }) => {
-    page += by;
-    redraw();
-    target.focus();
-  });
+  const remover = (item) =>
+    Object.assign(
+      button(
+        "×",
+        () => {
+          edited(() => list.splice(list.indexOf(item), 1));
+          adder.focus();
+        },
+        "remove",
+      ),
+      { ariaLabel: `Remove this ${noun}`, title: `Remove this ${noun}` },
+    );
+  const turn = (words, by) =>
+    button(words, ({ target }) => {
+      page += by;
+      redraw();
+      target.focus();
+    });
   const [earlier, later] = [turn("Earlier", -1), turn("Later", 1)];
 
   function redraw() {
@@ -135,12 +155,17 @@ export function listEditor(list, { noun, row, blank, most = Infinity, kind = "",
     const shown = list.slice(page * PAGE, (page + 1) * PAGE);
     [earlier.disabled, later.disabled, adder.disabled] = [page === 0, page === last(), list.length >= most];
     const range = aside(`${page * PAGE + 1} to ${page * PAGE + shown.length} of ${list.length}`);
-    fill(box, shown.map((item) => place(item, row(item, remover(item), redraw))),
-      h("div.actions", {}, adder, last() > 0 && [earlier, later, range]));
+    fill(
+      box,
+      shown.map((item) => place(item, row(item, remover(item), redraw))),
+      h("div.actions", {}, adder, last() > 0 && [earlier, later, range]),
+    );
   }
   function reveal(item) {
     const wanted = Math.floor(list.indexOf(item) / PAGE);
-    if (wanted >= 0 && wanted !== page) (page = wanted), redraw();
+    if (wanted < 0 || wanted === page) return;
+    page = wanted;
+    redraw();
   }
   redraw();
   return place(list, box, { reveal });
@@ -148,7 +173,10 @@ export function listEditor(list, { noun, row, blank, most = Infinity, kind = "",
 
 /** The nearest thing on the page to where a JSON pointer leads, with its section opened. */
 export function locate(request, pointer) {
-  const keys = pointer.split("/").slice(1).map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~"));
+  const keys = pointer
+    .split("/")
+    .slice(1)
+    .map((key) => key.replaceAll("~1", "/").replaceAll("~0", "~"));
   let [owner, found] = [request, null];
   for (const key of [...keys, null]) {
     if (!owner || typeof owner !== "object") break;
@@ -159,7 +187,7 @@ export function locate(request, pointer) {
     else if (spot?.box?.isConnected) found = { box: spot.box };
     owner = owner[key];
   }
-  for (let parent = found?.box; (parent = parent?.parentElement.closest("details")); ) parent.open = true;
+  for (let parent = found?.box; (parent = parent?.parentElement.closest("details"));) parent.open = true;
   return found;
 }
 
@@ -172,7 +200,12 @@ export function goTo(request, pointer) {
 /** `source` tells one request's errors from another's. */
 export function showError(source, request, { pointer, detail }) {
   const { input, box } = locate(request, pointer) ?? {};
-  const message = h("p.error", { id: `error-${++errors}` }, h("b", {}, `${input?.ariaLabel ?? "Error"}: `), prose(detail));
+  const message = h(
+    "p.error",
+    { id: `error-${++errors}` },
+    h("b", {}, `${input?.ariaLabel ?? "Error"}: `),
+    prose(detail),
+  );
   message.dataset.source = source;
   box?.append(message);
   input?.setAttribute("aria-invalid", "true");

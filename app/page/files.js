@@ -30,13 +30,17 @@ function parseCsv(text) {
     throw new Problem("This is neither JSON nor an event table, which has the columns time, variable and value.");
   }
   const ragged = body.findIndex((row) => row.length > names.length);
-  if (ragged >= 0) throw new Problem(`Row ${ragged + 2} has more cells than the header. Quote any that hold "${separator}".`);
+  if (ragged >= 0)
+    throw new Problem(`Row ${ragged + 2} has more cells than the header. Quote any that hold "${separator}".`);
   return body.map((row) => Object.fromEntries(names.map((name, i) => [name, row[i] || undefined])));
 }
 
 function fromEvents(card, events) {
-  const kinds = new Map(["outcomes", "inputs", "treatments", "covariates"].flatMap((kind) =>
-    Object.keys(card[kind]).map((name) => [fold(name), [kind, name]])));
+  const kinds = new Map(
+    ["outcomes", "inputs", "treatments", "covariates"].flatMap((kind) =>
+      Object.keys(card[kind]).map((name) => [fold(name), [kind, name]]),
+    ),
+  );
   const [covariates, observations, treatments, unknown] = [[], [], [], new Set()];
   const parsed = (text) => text && parseValue(text);
   let [start, unused] = [undefined, 0];
@@ -69,16 +73,25 @@ function fromEvents(card, events) {
     start = earliest(times);
     notes.push(`The file has no start row, so its first event is taken as ${card.time_zero}.`);
   }
-  if (Object.keys(card.treatments).length && !treatments.length) notes.push("The file has no doses, so none is taken as given.");
-  const request = { covariates: Object.fromEntries(covariates), observations, treatments, start, origin: latest(times) };
+  if (Object.keys(card.treatments).length && !treatments.length)
+    notes.push("The file has no doses, so none is taken as given.");
+  const request = {
+    covariates: Object.fromEntries(covariates),
+    observations,
+    treatments,
+    start,
+    origin: latest(times),
+  };
   return { request: JSON.parse(JSON.stringify(request)), notes };
 }
 
 function fromBundle(bundle) {
-  const times = (Array.isArray(bundle.entry) ? bundle.entry : []).flatMap((entry) => {
-    const { effectiveDateTime, effectiveInstant, effectivePeriod, issued } = entry?.resource ?? {};
-    return [effectiveDateTime, effectiveInstant, effectivePeriod?.start, effectivePeriod?.end, issued];
-  }).filter((time) => typeof time === "string" && instant(time));
+  const times = (Array.isArray(bundle.entry) ? bundle.entry : [])
+    .flatMap((entry) => {
+      const { effectiveDateTime, effectiveInstant, effectivePeriod, issued } = entry?.resource ?? {};
+      return [effectiveDateTime, effectiveInstant, effectivePeriod?.start, effectivePeriod?.end, issued];
+    })
+    .filter((time) => typeof time === "string" && instant(time));
   const origin = latest(times.map((time) => (time.includes("T") ? time : new Date(time).toISOString())));
   return { bundle, origin: origin ?? "now" };
 }

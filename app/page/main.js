@@ -27,13 +27,14 @@ function channel(name, { status, notices, content, exports }, prepare, show) {
   }
 
   async function send() {
-    if (busy) return void (waiting = true);
+    waiting = busy;
+    if (waiting) return;
     const [asked, { path, request, problem }] = [version, prepare(draft)];
     busy = true;
     byId(status).textContent = "Working…";
     const outcome = problem ?? (await call(path, request).catch((error) => error));
     busy = false;
-    if (waiting) return (waiting = false), send();
+    if (waiting) return send();
     if (asked !== version) return;
     const failed = outcome instanceof Error;
     if (failed && !(outcome instanceof Problem)) throw outcome;
@@ -67,7 +68,11 @@ const forecast = channel(
     const { observations, treatments } = draft.patient;
     const later = [...observations, ...treatments].filter((row) => isLater(draft.patient, row)).length;
     const held = later ? [`Rows after the origin were left out: ${later}.`] : [];
-    fill(byId("notices"), warned, [...notes, ...held].map((note) => notice(note)));
+    fill(
+      byId("notices"),
+      warned,
+      [...notes, ...held].map((note) => notice(note)),
+    );
     if (exchange.reply.schedule) draft.running = [...new Set(exchange.reply.schedule.map((dose) => dose.treatment))];
     await showForecast(draft, exchange);
     requestAnimationFrame(() => setTimeout(() => performance.measure("redraw", { start: began })));
@@ -133,8 +138,11 @@ function sourceControls(card) {
   picker.onchange = attempt(async () => {
     const [file] = picker.files;
     const patients = await readPatients(card, file).finally(() => (picker.value = ""));
-    const select = h("select", { ariaLabel: `One of the file's ${counted(patients.size, "patient")}` },
-      [...patients.keys()].map((name) => h("option", { value: name }, name)));
+    const select = h(
+      "select",
+      { ariaLabel: `One of the file's ${counted(patients.size, "patient")}` },
+      [...patients.keys()].map((name) => h("option", { value: name }, name)),
+    );
     const load = () => {
       const { request, notes: fileNotes } = patients.get(select.value)();
       const opened = open(card, request, fileNotes);
@@ -146,14 +154,26 @@ function sourceControls(card) {
     fill(chooser, patients.size > 1 && select);
     await opened;
   });
-  const controls = h("div.actions", {}, button("Load CSV, JSON or FHIR…", () => picker.click()), picker, loaded, chooser, fault);
+  const controls = h(
+    "div.actions",
+    {},
+    button("Load CSV, JSON or FHIR…", () => picker.click()),
+    picker,
+    loaded,
+    chooser,
+    fault,
+  );
   controls.oninput = (event) => event.stopPropagation();
   return controls;
 }
 
 async function choose(card) {
   history.replaceState(null, "", `?model=${encodeURIComponent(card.name)}`);
-  Object.assign(byId("source"), { hidden: false, textContent: trainedOn(card), className: card.simulated ? "badge caution" : "badge" });
+  Object.assign(byId("source"), {
+    hidden: false,
+    textContent: trainedOn(card),
+    className: card.simulated ? "badge caution" : "badge",
+  });
   source = sourceControls(card);
   const opened = open(card, card.comparison_example ?? card.example);
   showCard(byId("card"), card);
@@ -180,7 +200,10 @@ async function start() {
     const outcomes = (card) => Object.keys(card.outcomes).length;
     const [simplest] = models.filter((card) => card.comparison_example).sort((a, b) => outcomes(a) - outcomes(b));
     const first = models.find((card) => card.name === wanted) ?? simplest ?? models[0];
-    fill(byId("model"), models.map((card) => h("option", { selected: card === first }, card.name)));
+    fill(
+      byId("model"),
+      models.map((card) => h("option", { selected: card === first }, card.name)),
+    );
     byId("model").onchange = ({ target }) => choose(models[target.selectedIndex]);
     await choose(first);
   } catch (error) {

@@ -21,15 +21,20 @@ export const isChance = ({ ask, below, above }) =>
 export function describeQuestion({ ask, outcome, below, above, at, after, until }) {
   const sides = [below != null && `below ${below}`, above != null && `above ${above}`].filter(Boolean);
   const beyond = sides.join(" or ");
-  const said = {
-    crosses: `Chance that ${outcome} goes ${beyond}`,
-    time_in_range: `Time with ${outcome} ${sides.length > 1 ? `from ${above} to ${below}` : beyond}`,
-    final: beyond ? `Chance that ${outcome} ends ${beyond}` : `Final ${outcome}`,
-    area: `Area of ${outcome} ${beyond}`,
-    minimum: `Lowest ${outcome}`,
-    maximum: `Highest ${outcome}`,
-  }[ask] ?? String(ask);
-  const when = [at && `in ${counted(at.length, "reading")}`, after != null && `after ${after}`, until != null && `until ${until}`];
+  const said =
+    {
+      crosses: `Chance that ${outcome} goes ${beyond}`,
+      time_in_range: `Time with ${outcome} ${sides.length > 1 ? `from ${above} to ${below}` : beyond}`,
+      final: beyond ? `Chance that ${outcome} ends ${beyond}` : `Final ${outcome}`,
+      area: `Area of ${outcome} ${beyond}`,
+      minimum: `Lowest ${outcome}`,
+      maximum: `Highest ${outcome}`,
+    }[ask] ?? String(ask);
+  const when = [
+    at?.length && `in ${counted(at.length, "reading")}`,
+    after != null && `after ${after}`,
+    until != null && `until ${until}`,
+  ];
   return [said.trim(), ...when.filter(Boolean)].join(", ");
 }
 
@@ -51,5 +56,8 @@ export function describeDose(dose, fields, card) {
     every: (value) => `every ${value} ${card.time_unit}`,
     count: (value) => counted(value, "time"),
   };
-  return Object.keys(said).filter((key) => fields.includes(key)).map((key) => said[key](dose[key])).join(" ");
+  return Object.keys(said)
+    .filter((key) => fields.includes(key))
+    .map((key) => said[key](dose[key]))
+    .join(" ");
 }

@@ -1,4 +1,4 @@
-"""Charts, drawn in the browser by `charts.js` so that every page can share them."""
+"""Charts, drawn in the browser so that every page can share them."""
 
 import html
 from importlib.resources import files
@@ -11,6 +11,7 @@ import orjson
 SCRIPTS = (
     Path(str(files("plotly"))) / "package_data/plotly.min.js",
     Path(__file__).with_name("charts.js"),
+    Path(__file__).with_name("forecast-chart.js"),
 )
 
 
@@ -25,6 +26,6 @@ def scripts() -> str:
 
 
 def chart_page(title: str, view: dict[str, Any]) -> str:
-    """One offline HTML file with a forecast's chart. `charts.js` describes `view`."""
+    """One offline HTML file with a forecast's chart. `forecast-chart.js` describes `view`."""
     template = Template((files(__name__) / "chart.html").read_text(encoding="utf-8"))
     return template.substitute(title=html.escape(title), scripts=scripts(), view=embed(view))

@@ -1,261 +1,34 @@
-// Charts of forecasts, comparisons, searches and learned effects, on Plotly.
-//
-// A forecast's view holds `reply` (as the API gives it, with the quantiles 0.05, 0.25, 0.5, 0.75
-// and 0.95), `readings` ({outcome: {times, values, levels}}), `doses` (those before the origin,
-// shaped like a schedule), `timeUnit` and `timeZero`. It may hold `thresholds` ([{outcome, value}])
-// and `order` (the plans' names, which decide their colours).
+// The style that all charts share, and those of a search and of a learned effect, on Plotly.
+// `forecast-chart.js` adds `drawForecast`.
 const itocastCharts = (() => {
   // Okabe and Ito's palette, which colour-blind readers can tell apart; dashes repeat the message.
   const COLOURS = ["0,114,178", "213,94,0", "0,158,115", "204,121,167", "230,159,0", "86,180,233"];
   const DASHES = ["solid", "dash", "dot", "dashdot"];
   const PAST = { colour: "100,108,120", dash: "solid", name: "reconstruction", group: "past" };
   const INK = "#1c2430";
-  const SECONDS = { s: 1, min: 60, h: 3600, d: 86400, wk: 604800, mo: 2629800, a: 31557600 };
   const TIME_UNITS = { s: "seconds", min: "minutes", h: "hours", d: "days", wk: "weeks", mo: "months", a: "years" };
-  // Viridis, from light to dark, so that levels keep their order without their hues.
-  const LEVELS = [[250, 236, 130], [150, 215, 110], [64, 180, 135], [42, 130, 142], [60, 82, 139], [68, 20, 84]];
   const AXIS = { gridcolor: "rgba(28,36,48,.08)", zeroline: false, fixedrange: true, ticklabelstandoff: 7 };
   const CONFIG = { responsive: true, displayModeBar: false };
-  const HEADING = 30;
 
   // Plotly reads a subset of HTML in any label.
-  const text = (label) =>
-    String(label).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll("%{", "%&#123;");
+  const text = (label) => String(label).replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll("%{", "%&#123;");
   const clipped = (label) => text(label.length > 40 ? `${label.slice(0, 39)}…` : label);
-  const unitName = (unit) => (unit ?? "").replace(/[[\]]/g, "").replace(/^(Cel|degF)$/, (u) => (u === "Cel" ? "°C" : "°F"));
-  const titled = (name, unit) => `<b>${clipped(name)}</b>  ${text(unitName(unit))}`;
+  const unitName = (unit) =>
+    (unit ?? "").replace(/[[\]]/g, "").replace(/^(Cel|degF)$/, (u) => (u === "Cel" ? "°C" : "°F"));
   const planStyle = (i) => ({ colour: COLOURS[i % COLOURS.length], dash: DASHES[i % DASHES.length] });
   const axisTitle = (words) => ({ text: words, font: { size: 12 }, standoff: 6 });
   const base = (layout) => ({
-    font: { family: "system-ui, sans-serif", size: 12, color: INK }, paper_bgcolor: "rgba(0,0,0,0)",
-    plot_bgcolor: "rgba(0,0,0,0)", hoverlabel: { bgcolor: "white" }, dragmode: false, ...layout,
+    font: { family: "system-ui, sans-serif", size: 12, color: INK },
+    paper_bgcolor: "rgba(0,0,0,0)",
+    plot_bgcolor: "rgba(0,0,0,0)",
+    hoverlabel: { bgcolor: "white" },
+    dragmode: false,
+    ...layout,
   });
-
-  function levelColour(i, count) {
-    const at = (i * (LEVELS.length - 1)) / (count - 1);
-    const [low, high] = [LEVELS[Math.floor(at)], LEVELS[Math.ceil(at)]];
-    return `rgb(${low.map((part, k) => Math.round(part + (high[k] - part) * (at % 1)))})`;
-  }
-
-  // Where fans overlap, their inner bands would only muddy them, so each has an outline instead.
-  function fan(x, summary, keep, { colour, dash, name, group }, crowd = 1) {
-    const pick = (values) => values.filter((_, i) => keep[i]);
-    const at = pick(x);
-    if (at.length < 2) return [];
-    const line = (level) => pick(summary.quantiles[level]);
-    const band = (low, high, opacity) => ({
-      x: [...at, ...at.toReversed()],
-      y: [...line(low), ...line(high).toReversed()],
-      fill: "toself", fillcolor: `rgba(${colour},${opacity / Math.sqrt(crowd)})`, mode: "none",
-      hoverinfo: "skip", legendgroup: group, showlegend: false,
-    });
-    const highs = line("0.95");
-    const median = {
-      x: at, y: line("0.5"), mode: "lines", name, legendgroup: group,
-      line: { color: `rgb(${colour})`, dash, width: 2.2 },
-      customdata: line("0.05").map((low, i) => [low, highs[i]]),
-      hovertemplate: "%{y:.3~r} (%{customdata[0]:.3~r} to %{customdata[1]:.3~r})",
-    };
-    if (crowd === 1) return [band("0.05", "0.95", 0.16), band("0.25", "0.75", 0.24), median];
-    const outline = { mode: "lines", line: { color: `rgba(${colour},.55)`, dash, width: 0.8 } };
-    return [{ ...band("0.05", "0.95", 0.14), ...outline }, median];
-  }
-
-  // Each level's band lies on those before it. A reading is a dot in the middle of its own band.
-  function stack(x, { probabilities }, { times, values, levels }, position, id) {
-    const areas = levels.map((level, i) => ({
-      x, y: probabilities[level], stackgroup: id.stack, mode: "lines", name: clipped(level),
-      legend: `legend${id.legend}`, legendgroup: `level ${id.legend} ${i}`, line: { width: 0.6, color: "white" },
-      fillcolor: levelColour(i, levels.length), hovertemplate: "%{y:.0%}",
-    }));
-    const middle = (time, level) => {
-      const at = x.findLastIndex((each) => each <= time + 1e-6 * (x.at(-1) - x[0]));
-      if (at < 0) return (level + 0.5) / levels.length;
-      const chances = levels.map((name) => probabilities[name][at]);
-      return chances.slice(0, level).reduce((sum, chance) => sum + chance, chances[level] / 2);
-    };
-    const at = times.map(position);
-    const read = {
-      x: at, y: at.map((time, i) => middle(time, values[i])), mode: "markers+text", hoverinfo: "skip",
-      text: values.map((value) => text(levels[value].slice(0, 2))), textfont: { size: 9 },
-      marker: { color: "white", size: 14, line: { color: INK, width: 1 } }, showlegend: false, cliponaxis: false,
-    };
-    return [...areas, read];
-  }
-
-  function marks(doses, position, height, largest, { colour, name, group }) {
-    return {
-      x: doses.map((dose) => position(dose.time)), y: doses.map(() => height), mode: "markers",
-      name: group === PAST.group ? "given" : name, legendgroup: group, showlegend: false, cliponaxis: false,
-      customdata: doses.map((dose) => dose.amount), hovertemplate: "%{customdata:.3~r}",
-      marker: {
-        color: `rgb(${colour})`, symbol: "triangle-down",
-        size: doses.map((dose) => 4 + 7 * Math.sqrt(dose.amount / largest)),
-      },
-    };
-  }
-
-  function rates(doses, position, [first, last], { colour, dash, name, group }) {
-    const changes = doses.flatMap(({ time, amount, duration }) =>
-      [[position(time), amount / duration], [position(time) + duration, -amount / duration]]);
-    const [x, y, slack] = [[first], [0], 1e-6 * (last - first)];
-    for (const [time, change] of changes.sort((a, b) => a[0] - b[0])) {
-      if (time > last - slack) break;
-      if (time > x.at(-1) + slack) x.push(time), y.push(y.at(-1));
-      y[y.length - 1] += change;
-    }
-    return {
-      x: [...x, last], y: [...y, y.at(-1)].map((rate) => Number(rate.toFixed(9))), mode: "lines",
-      name: group === PAST.group ? "given" : name, legendgroup: group, showlegend: false,
-      hovertemplate: "%{y:.3~r}", line: { color: `rgb(${colour})`, dash, shape: "hv", width: 2 },
-    };
-  }
-
-  // If any dose is long, infusions are drawn as a rate. Otherwise each plan has a lane of marks.
-  function dosePanels({ doses, timeUnit }, plans, position, [first, origin, last]) {
-    const every = [...doses, ...plans.flatMap((plan) => plan.schedule)];
-    return [...new Set(every.map((dose) => dose.treatment))].sort().map((treatment) => {
-      const own = (list) => list.filter((dose) => dose.treatment === treatment);
-      const all = own(every);
-      const largest = all.reduce((most, dose) => Math.max(most, dose.amount), 0);
-      const courses = [[own(doses), PAST, [first, origin]], ...plans.map((plan) => [own(plan.schedule), plan, [origin, last]])];
-      if (all.some((dose) => dose.duration > (last - origin) / 50)) {
-        return {
-          title: titled(treatment, `${all[0].unit ?? ""}/${timeUnit}`), height: 80, axis: { rangemode: "tozero", nticks: 4 },
-          traces: courses.flatMap(([list, style, span]) => [
-            rates(list.filter((dose) => dose.duration), position, span, style),
-            marks(list.filter((dose) => !dose.duration), position, 0, largest, style),
-          ]),
-        };
-      }
-      const lane = (i) => (i ? 1 - i : (1 - plans.length) / 2);
-      return {
-        title: titled(treatment, "doses"), height: 10 + 13 * plans.length,
-        axis: { range: [0.2 - plans.length, 0.8], visible: false },
-        traces: courses.map(([list, style], i) => marks(list, position, lane(i), largest, style)),
-      };
-    });
-  }
-
-  function outcomePanels({ reply, readings, thresholds = [] }, plans, position, x) {
-    const origin = position(reply.origin);
-    const slack = 1e-6 * (x.at(-1) - x[0]);
-    const before = x.map((time) => time <= origin + slack);
-    const after = x.map((time) => time >= origin - slack);
-    return Object.entries(readings).flatMap(([outcome, read], index) => {
-      const first = plans[0].outcomes[outcome];
-      if (first.probabilities) {
-        return plans.map((plan, i) => ({
-          title: titled(outcome, "chance of each level") + (reply.plans ? `,  <b>${plan.name}</b>` : ""),
-          height: plans.length > 1 ? 72 : 120, legend: i ? null : index + 2,
-          axis: { range: [0, 1], tickformat: ".0%", tickvals: [0, 0.5, 1] },
-          traces: stack(x, plan.outcomes[outcome], read, position, { legend: index + 2, stack: `${index} ${i}` }),
-        }));
-      }
-      const dots = {
-        x: read.times.map(position), y: read.values, mode: "markers", name: "readings", legendgroup: "readings",
-        hovertemplate: "%{y:.4~r}", cliponaxis: false,
-        marker: {
-          color: INK, size: read.times.length > 200 ? 3 : 6,
-          symbol: read.times.map((time) => (position(time) > origin + slack ? "circle-open" : "circle")),
-        },
-      };
-      const fans = (shown, summary) => {
-        const traces = shown.flatMap((plan) => fan(x, summary(plan), after, plan, shown.length));
-        return [...traces.filter((trace) => trace.fill), ...traces.filter((trace) => !trace.fill)];
-      };
-      const others = plans.filter((plan) => reply.effects && Object.hasOwn(reply.effects, plan.key));
-      const course = {
-        title: titled(outcome, first.unit), height: Object.keys(readings).length > 1 ? 185 : 270,
-        lines: thresholds.filter((each) => each.outcome === outcome).map((each) => each.value),
-        traces: [...fan(x, first, before, PAST), ...fans(plans, (plan) => plan.outcomes[outcome]), dots],
-      };
-      const difference = others.length && {
-        title: `${titled(outcome, "difference from")} <b>${clipped(reply.reference)}</b>`, height: 105,
-        axis: { zeroline: true, zerolinecolor: "rgba(28,36,48,.45)", rangemode: "tozero", nticks: 5 },
-        traces: fans(others, (plan) => reply.effects[plan.key][outcome]),
-      };
-      return difference ? [course, difference] : [course];
-    });
-  }
-
-  // A threshold far from everything else would flatten the rest of its panel.
-  function nearby({ lines = [], traces }) {
-    const values = traces.flatMap((trace) => trace.y);
-    const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0]));
-    return lines.filter((value) => Math.abs(value - (low + high) / 2) <= high - low);
-  }
-
-  // The panels one above another, on one time axis.
-  function arrange(panels, [first, origin, last], timeTitle) {
-    const total = panels.reduce((sum, panel) => sum + panel.height + HEADING, 0);
-    const margin = { t: 30, r: 14, b: 46, l: 52 };
-    const label = (x, y, words, more) =>
-      ({ x, y, text: words, xref: "paper", yref: "paper", xanchor: "left", yanchor: "bottom", showarrow: false, ...more });
-    const layout = base({
-      height: total + margin.t + margin.b, margin, hovermode: "x unified", shapes: [], annotations: [],
-      legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", tracegroupgap: 0, itemwidth: 36 },
-      xaxis: {
-        ...AXIS, title: axisTitle(timeTitle), anchor: `y${panels.length > 1 ? panels.length : ""}`,
-        range: [first, last], hoverformat: ".4~r", ticks: "outside", ticklen: 4, ticklabelstandoff: 0,
-      },
-    });
-    const [listed, traces] = [new Set(), []];
-    let used = 0;
-    for (const [i, panel] of panels.entries()) {
-      const [y, top] = [`y${i ? i + 1 : ""}`, 1 - (used + HEADING) / total];
-      used += HEADING + panel.height;
-      const [y0, y1] = [Math.max(1 - used / total, 0), top];
-      layout[y.replace("y", "yaxis")] = { ...AXIS, domain: [y0, y1], ...panel.axis };
-      layout.annotations.push(label(0, top, panel.title, { font: { size: 13 } }));
-      const shade = { type: "rect", yref: "paper", y0, y1, layer: "below", line: { width: 0 } };
-      layout.shapes.push(
-        { ...shade, x0: first, x1: origin, fillcolor: "rgba(28,36,48,.045)" },
-        { type: "line", yref: "paper", x0: origin, x1: origin, y0, y1, line: { width: 1.2, dash: "4px,3px", color: INK } },
-      );
-      for (const value of new Set(nearby(panel))) {
-        const line = { width: 1.2, dash: "2px,3px", color: INK };
-        layout.shapes.push({ type: "line", xref: "paper", yref: y, x0: 0, x1: 1, y0: value, y1: value, line });
-        layout.annotations.push(label(1, value, text(value), { yref: y, xanchor: "right", font: { size: 11 } }));
-      }
-      if (panel.legend) {
-        layout[`legend${panel.legend}`] = {
-          orientation: "h", x: 1, xanchor: "right", y: top, yanchor: "bottom", traceorder: "normal",
-          font: { size: 11 }, bgcolor: "rgba(0,0,0,0)", itemclick: false, itemdoubleclick: false,
-        };
-      }
-      for (const trace of panel.traces) {
-        if (!trace.x.length) continue;
-        const showlegend = trace.showlegend !== false && !listed.has(trace.legendgroup);
-        if (showlegend) listed.add(trace.legendgroup);
-        traces.push({ ...trace, showlegend, yaxis: y });
-      }
-    }
-    const top = 1 - HEADING / total;
-    layout.annotations.push(label(origin, top, "forecast →", { xref: "x", xshift: 3, yanchor: "top", font: { size: 11 } }));
-    return [traces, layout];
-  }
 
   function draw(element, traces, layout) {
     element.style.height = `${layout.height}px`; // A responsive plot takes its container's height.
     return Plotly.react(element, traces, layout, CONFIG);
-  }
-
-  function drawForecast(element, view) {
-    const { reply, timeUnit, timeZero } = view;
-    const stamped = typeof reply.origin === "string";
-    const position = (time) =>
-      stamped ? (Date.parse(time) - Date.parse(reply.origin)) / 1000 / SECONDS[timeUnit] : time;
-    const results = reply.plans ?? { forecast: reply };
-    const plans = (view.order ?? Object.keys(results)).map((key, i) => (
-      { ...results[key], ...planStyle(i), key, name: clipped(key), group: `plan ${i}` }));
-    const x = reply.times.map(position);
-    const events = [...Object.values(view.readings).flatMap((read) => read.times), ...view.doses.map((dose) => dose.time)];
-    const first = events.reduce((earliest, time) => Math.min(earliest, position(time)), x[0]);
-    const span = [first, position(reply.origin), x.at(-1)];
-    const panels = [...outcomePanels(view, plans, position, x), ...dosePanels(view, plans, position, span)];
-    const since = stamped ? reply.origin : timeZero;
-    return draw(element, ...arrange(panels, span, text(TIME_UNITS[timeUnit] + (since ? ` since ${since}` : ""))));
   }
 
   // Every candidate of a search, and its finalists by rank. `goal` names the goal's question,
@@ -263,44 +36,86 @@ const itocastCharts = (() => {
   function drawTradeOff(element, { reply, goal, shares }) {
     const { relative_dose: doses, goal: goals, meets_limits: met } = reply.screening;
     const rough = (meets, name, symbol) => ({
-      x: doses.filter((_, i) => met[i] === meets), y: goals.filter((_, i) => met[i] === meets),
-      mode: "markers", name, hoverinfo: "skip", marker: { symbol, size: 6, color: `rgba(${PAST.colour},.55)` },
+      x: doses.filter((_, i) => met[i] === meets),
+      y: goals.filter((_, i) => met[i] === meets),
+      mode: "markers",
+      name,
+      hoverinfo: "skip",
+      marker: { symbol, size: 6, color: `rgba(${PAST.colour},.55)` },
     });
     const scored = (plans, name, marker, more) => ({
-      x: plans.map((plan) => plan.relative_dose), y: plans.map((plan) => plan.goal), mode: "markers", name, marker,
-      text: plans.map((plan) => String(plan.rank)), hovertemplate: "rank %{text}: %{y}<extra></extra>", ...more,
+      x: plans.map((plan) => plan.relative_dose),
+      y: plans.map((plan) => plan.goal),
+      mode: "markers",
+      name,
+      marker,
+      text: plans.map((plan) => String(plan.rank)),
+      hovertemplate: "rank %{text}: %{y}<extra></extra>",
+      ...more,
     });
     const [blue, red] = COLOURS.map((colour) => `rgb(${colour})`);
     const others = reply.plans.filter((plan) => !reply.trade_off.includes(plan.rank));
     const traces = [
       rough(true, "rough estimate", "circle"),
       rough(false, "rough, breaks a limit", "x-thin-open"),
-      scored(others.filter((plan) => plan.meets_limits), "finalist", { size: 9, color: blue }),
-      scored(others.filter((plan) => !plan.meets_limits), "finalist, breaks a limit", { size: 9, color: red, symbol: "x" }),
-      scored(reply.trade_off.map((rank) => reply.plans[rank - 1]), "best for its dose, by rank", { size: 19, color: blue }, {
-        mode: "lines+markers+text", line: { color: blue }, textfont: { color: "white", size: 10 },
-      }),
+      scored(
+        others.filter((plan) => plan.meets_limits),
+        "finalist",
+        { size: 9, color: blue },
+      ),
+      scored(
+        others.filter((plan) => !plan.meets_limits),
+        "finalist, breaks a limit",
+        { size: 9, color: red, symbol: "x" },
+      ),
+      scored(
+        reply.trade_off.map((rank) => reply.plans[rank - 1]),
+        "best for its dose, by rank",
+        { size: 19, color: blue },
+        { mode: "lines+markers+text", line: { color: blue }, textfont: { color: "white", size: 10 } },
+      ),
     ];
-    return draw(element, traces.filter((trace) => trace.x.length), base({
-      height: 320, margin: { t: 34, r: 14, b: 50, l: 62 }, legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
-      xaxis: { ...AXIS, title: axisTitle("total dose, as a share of the largest allowed"), tickformat: ".0%" },
-      yaxis: { ...AXIS, title: axisTitle(clipped(goal)), tickformat: shares ? ".0%" : "", hoverformat: shares ? ".1%" : ".4~r" },
-    }));
+    return draw(
+      element,
+      traces.filter((trace) => trace.x.length),
+      base({
+        height: 320,
+        margin: { t: 34, r: 14, b: 50, l: 62 },
+        legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom" },
+        xaxis: { ...AXIS, title: axisTitle("total dose, as a share of the largest allowed"), tickformat: ".0%" },
+        yaxis: {
+          ...AXIS,
+          title: axisTitle(clipped(goal)),
+          tickformat: shares ? ".0%" : "",
+          hoverformat: shares ? ".1%" : ".4~r",
+        },
+      }),
+    );
   }
 
   // One of a card's `responses`: an outcome's mean change after one more typical dose.
   function drawResponse(element, { response, timeUnit }) {
     const trace = {
-      x: [0, ...response.times], y: [0, ...response.mean], mode: "lines", fill: "tozeroy",
-      line: { color: `rgb(${COLOURS[0]})` }, fillcolor: `rgba(${COLOURS[0]},.12)`,
+      x: [0, ...response.times],
+      y: [0, ...response.mean],
+      mode: "lines",
+      fill: "tozeroy",
+      line: { color: `rgb(${COLOURS[0]})` },
+      fillcolor: `rgba(${COLOURS[0]},.12)`,
       hovertemplate: "%{y:.3~r} after %{x}<extra></extra>",
     };
-    return draw(element, [trace], base({
-      height: 140, margin: { t: 6, r: 10, b: 44, l: 52 },
-      xaxis: { ...AXIS, title: axisTitle(`${TIME_UNITS[timeUnit]} after the dose`) },
-      yaxis: { ...AXIS, zeroline: true, nticks: 4 },
-    }));
+    return draw(
+      element,
+      [trace],
+      base({
+        height: 140,
+        margin: { t: 6, r: 10, b: 44, l: 52 },
+        xaxis: { ...AXIS, title: axisTitle(`${TIME_UNITS[timeUnit]} after the dose`) },
+        yaxis: { ...AXIS, zeroline: true, nticks: 4 },
+      }),
+    );
   }
 
-  return { drawForecast, drawTradeOff, drawResponse, planStyle, unitName };
+  const parts = { AXIS, INK, PAST, TIME_UNITS, axisTitle, base, clipped, draw, text };
+  return { drawTradeOff, drawResponse, planStyle, unitName, parts };
 })();

@@ -1,5 +1,8 @@
 """What the benchmarks share."""
 
+import os
+import platform
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +10,10 @@ import polars as pl
 import torch
 
 from model import checkpoint
-from model.record import Doses, Record
+from model.conditioning import condition
+from model.noise import quasi_random
+from model.record import Doses, Record, Window
+from model.rollout import Course, grid, roll
 from model.spec import parse_spec
 from training.cohort import load_cohort
 from training.train import train
@@ -34,6 +40,33 @@ def course(spec, record: Record, origin: float, planned: pl.DataFrame) -> Doses:
         np.zeros(len(planned), dtype=np.int64),
     )
     return Doses.join([record.doses.within(-np.inf, origin), future])
+
+
+@torch.inference_mode()
+def many(ensemble, windows, leads: np.ndarray, paths: int, plans=None) -> list[torch.Tensor]:
+    """For each plan, emission parameters (windows, leads, paths, parameters) of many windows.
+
+    These are the steps of `model.forecast.forecast`, in one batch. `leads` are in horizons, and a
+    plan holds a whole course of doses for each window.
+    """
+    steps, generator = ensemble.spec.steps, torch.Generator().manual_seed(0)
+    noise, _ = quasi_random(0, steps=steps, paths=paths, size=ensemble.noise_size)
+    knots, parts = grid(steps)[: int(np.ceil(leads.max() * steps - 1e-6)) + 1], []
+    for network, which in ensemble.share(paths):
+        own = noise.paths(which)
+        start = condition(network, windows, own.start, generator)
+        parts.append([])
+        for plan in plans or [[each.record.doses for each in windows]]:
+            pairs = zip(windows, plan, strict=True)
+            planned = [Window(replace(w.record, doses=doses), w.origin) for w, doses in pairs]
+            course = Course.of(network, planned, knots, leads)
+            parts[-1].append(roll(network, *start, course, own).parameters)
+    return [torch.cat(each, dim=2) for each in zip(*parts, strict=True)]
+
+
+def hardware() -> str:
+    processor = platform.processor() or platform.machine()
+    return f"{os.cpu_count()} cores ({processor}), one thread a run, PyTorch {torch.__version__}"
 
 
 def interval(rows: pl.DataFrame, numerator: pl.Expr, denominator: pl.Expr) -> str:

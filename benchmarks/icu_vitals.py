@@ -7,10 +7,12 @@ import numpy as np
 import polars as pl
 import typer
 
-from benchmarks.common import interval, row
+from benchmarks.common import hardware, interval, row
 from benchmarks.peers import icu_lightgbm
 from model import checkpoint
+from model.ensemble import Ensemble
 from model.record import Window
+from model.scaling import Scaler
 from training.cohort import load_cohort
 from training.evaluation import score_readings, summarise
 from training.readers.physionet import read_physionet2012
@@ -30,6 +32,28 @@ def one_hour(record, origin):
     return replace(record, readings=record.readings.between(origin - 1, np.inf))
 
 
+def finer(ensemble):
+    """The same weights at a quarter of the step."""
+    spec = ensemble.spec
+    settings = spec.model.model_copy(update={"step": spec.model.step / 4})
+    scaler = Scaler(spec.model_copy(update={"model": settings}), ensemble.scaler.scales)
+    copy = Ensemble.untrained(scaler, len(ensemble.members))
+    copy.load_state_dict(ensemble.state_dict())
+    return copy
+
+
+def stays(sources: list[Path], spec):
+    """The events, the test cohort, and the training, validation and test patients."""
+    events = read_physionet2012(sources)
+    cohort = load_cohort(spec, events)
+    test = cohort.only(cohort.marked("test"))
+    return (
+        events,
+        test,
+        [set(each.patients) for each in (*cohort.split(spec.training.validation), test)],
+    )
+
+
 def scored(ensemble, cohort, origin=ORIGIN, cut=lambda record, origin: record) -> pl.DataFrame:
     table = score_readings(ensemble, (Window(cut(r, origin), origin) for r in cohort.records))
     ranks = table["before"].to_numpy(), table["through"].to_numpy()
@@ -47,10 +71,9 @@ def covered(rows: pl.DataFrame) -> list[str]:
 def main(sources: list[Path], model: str = "icu-vitals"):
     """SOURCES are set-a.tar.gz and set-b.tar.gz."""
     ensemble = checkpoint.load(checkpoint.locate(model)).ensemble
-    spec, events = ensemble.spec, read_physionet2012(sources)
-    cohort = load_cohort(spec, events)
-    test = cohort.only(cohort.marked("test"))
-    groups = (set(part.patients) for part in (*cohort.split(spec.training.validation), test))
+    spec = ensemble.spec
+    events, test, groups = stays(sources, spec)
+    print(hardware())
     peer = icu_lightgbm.forecast(events, *groups, LEVELS)
     ours = scored(ensemble, test)
 
@@ -73,14 +96,27 @@ def main(sources: list[Path], model: str = "icu-vitals"):
             *covered(mine),
         )
 
+    row("Group", "Vital", "In 50%", "In 90%")
+    types = events.filter(variable="ICUType").select("patient", unit="ICU type " + pl.col("value"))
+    quarter = (pl.col("lead") / 6).ceil().cast(pl.Int64) * 6
+    grouped = ours.join(types, "patient").with_columns(
+        lead=pl.format("{}-{} h", quarter - 6, quarter)
+    )
+    for column in ("lead", "unit"):
+        for (group, name), mine in grouped.sort(column, "outcome").group_by(
+            column, "outcome", maintain_order=True
+        ):
+            row(group, name, *covered(mine))
+
     row("The caller sends", "Vital", "CRPS", "In 50%", "In 90%")
     for label, options in {
         "Only the three vitals": {"cut": only_vitals},
         "Only the last hour": {"cut": one_hour},
         "Everything, at hour 1": {"origin": 1.0},
         "Everything, at hour 42": {"origin": 42.0},
+        "Everything; the solver's step quartered": {"ensemble": finer(ensemble)},
     }.items():
-        table = scored(ensemble, test, **options)
+        table = scored(**{"ensemble": ensemble, "cohort": test} | options)
         for name in spec.outcomes:
             mine = table.filter(outcome=name)
             row(label, name, f"{mine['crps'].mean():.4g}", *covered(mine))

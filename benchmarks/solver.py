@@ -1,5 +1,6 @@
-"""The solver's speed beside torchsde's, and the sampling error of default quantiles."""
+"""The solver's speed beside torchsde's and diffrax's, and the sampling error of its quantiles."""
 
+import os
 import time
 
 import numpy as np
@@ -10,16 +11,21 @@ import typer
 from app.answering.patient import Patient
 from app.card import card
 from app.schemas.request import ForecastRequest
-from benchmarks.common import row
+from benchmarks.common import hardware, row
+from benchmarks.peers import diffrax_sde
 from model import checkpoint
+from model.conditioning import condition
 from model.encoder import CONTEXT
 from model.forecast import PATHS, forecast
+from model.noise import Noise, quasi_random, uniform
 from model.paths import quantiles
 from model.reference import StepwiseSDE
+from model.rollout import Course, grid, roll
 from model.sde import LatentSDE
 
 STEPS = 100
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+CPU = torch.device("cpu")
 
 
 def medians(*rivals, repeats=21):
@@ -32,51 +38,92 @@ def medians(*rivals, repeats=21):
     return 1000 * np.median(times, axis=0)
 
 
-@torch.inference_mode()
-def race(sde, paths):
-    """Both use the same weights and function, draw their own noise, and keep every step."""
-    control = sde.control(torch.zeros(1, CONTEXT), torch.zeros(1, STEPS, 0))
-    dt, start = torch.full((1, STEPS, 1, 1), 1 / STEPS), torch.randn(1, paths, sde.size)
+def rivals(sde, steps: int, paths: int, quasi_random_paths: int | None = None):
+    """All three use the same weights and step, draw their own noise, and keep every step."""
+    control = sde.control(torch.zeros(1, CONTEXT), torch.zeros(1, steps, 0))
+    dt, start = torch.full((1, steps, 1, 1), 1 / steps), torch.zeros(1, paths, sde.size)
 
     def ours():
-        sde.solve(start, control, dt, torch.randn(1, STEPS, paths, sde.size).mul_(STEPS**-0.5))
+        if quasi_random_paths:
+            noise = quasi_random(1, steps=steps, paths=quasi_random_paths, size=sde.size)[0].steps
+        else:
+            noise = torch.randn(1, steps, paths, sde.size)
+        sde.solve(start[:, : noise.shape[2]], control, dt, noise.mul_(steps**-0.5))
 
-    def theirs():
-        motion = torchsde.BrownianInterval(0.0, float(STEPS), size=(paths, sde.size), dt=1.0)
-        system, times = StepwiseSDE(sde, control, dt, None), torch.arange(STEPS + 1.0)
-        torchsde.sdeint(system, start[0], times, bm=motion, method="euler", dt=1.0)
+    def with_torchsde():
+        motion = torchsde.BrownianInterval(0.0, float(steps), size=(paths, sde.size), dt=1.0)
+        system, times = StepwiseSDE(sde, control, dt, None), torch.arange(steps + 1.0)
+        return torchsde.sdeint(system, start[0], times, bm=motion, method="euler", dt=1.0)
 
-    return medians(ours, theirs)
+    with_diffrax = diffrax_sde.sampler(sde, control[0, 0, 0], steps, paths)
+    spreads = with_torchsde()[-1].std(0).numpy(), np.asarray(with_diffrax()[:, -1]).std(0)
+    assert np.allclose(*spreads, rtol=0.3), "The peers must solve the same equation."
+    return ours, with_torchsde, with_diffrax
 
 
-def quantile_error(loaded, seeds=12):
-    """Root mean square, in predictive standard deviations, against 32,768 paths."""
+def report(label: str, paths: object, times: np.ndarray) -> None:
+    row(label, paths, f"{times[0]:.1f}", *(f"{t:.1f} ({t / times[0]:.1f}x)" for t in times[1:]))
+
+
+def quantile_errors(loaded, seeds: int = 12) -> tuple[float, float]:
+    """By default, and with as many plain paths of one reading each.
+
+    Each is a root mean square, in predictive standard deviations, against 32,768 paths.
+    """
     spec, ensemble = loaded.manifest.spec, loaded.ensemble
     window = Patient.of(spec, ForecastRequest(**card(loaded).example)).window
-    times = window.origin + spec.horizon * np.arange(1, 7) / 6
+    leads = np.arange(1, 7) / 6
+    numeric = [index for index, each in enumerate(spec.outcomes.values()) if not each.levels]
 
-    def run(seed, paths):
+    def ours(seed, paths):
+        times = window.origin + spec.horizon * leads
         (result,) = forecast(ensemble, window, times, seed=seed, paths=paths)
-        draws = [result[name].draws("reading") for name, v in spec.outcomes.items() if not v.levels]
-        spread = np.stack([each.std(axis=(1, 2)) for each in draws])[:, None]
-        return np.stack([quantiles(each, LEVELS) for each in draws]), spread
+        return [[*result.values()][index].draws("reading") for index in numeric]
 
-    exact, spread = run(seeds, 32_768)
-    errors = np.array([(run(seed, PATHS)[0] - exact) / spread for seed in range(seeds)])
-    return float(np.sqrt(np.mean(errors**2)))
+    def plain(seed):
+        generator, parts = torch.Generator().manual_seed(seed), []
+        noise = Noise.plain((1, spec.steps, PATHS, ensemble.noise_size), generator, CPU)
+        for network, which in ensemble.share(PATHS):
+            own, course = noise.paths(which), Course.of(network, [window], grid(spec.steps), leads)
+            start = condition(network, [window], own.start, generator)
+            parts.append(roll(network, *start, course, own).parameters[0])
+        split = torch.cat(parts, 1).split([each.width for each in ensemble.emissions], -1)
+        levels = uniform((len(leads), PATHS), generator)
+        return [ensemble.emissions[at].quantile(split[at], levels).numpy() for at in numeric]
+
+    exact = ours(seeds, 32_768)
+
+    def error(draws):
+        pairs = zip(draws, exact, strict=True)
+        return [(quantiles(a, LEVELS) - quantiles(b, LEVELS)) / b.std((1, 2)) for a, b in pairs]
+
+    return tuple(
+        float(np.sqrt(np.mean(np.square([error(draw(seed)) for seed in range(seeds)]))))
+        for draw in (lambda seed: ours(seed, PATHS), plain)
+    )
 
 
+@torch.inference_mode()
 def main():
-    icu = checkpoint.load(checkpoint.locate("icu-vitals"))
+    """On one core, since XLA cannot be held to one thread otherwise."""
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    print(hardware())
+    models = {each.name: checkpoint.load(each) for each in sorted(checkpoint.BUNDLED.glob("*"))}
+    errors = {name: quantile_errors(loaded) for name, loaded in models.items()}
+    row("Model", "Quantile error", f"With {PATHS} plain paths")
+    for name, pair in errors.items():
+        row(name, *(f"{each:.3f}" for each in pair))
+
+    icu = models["icu-vitals"].ensemble.members[0]
     wide = LatentSDE(latent=16, hidden=64, exposures=0, steps=STEPS)
-    row("Networks", "Paths", "itocast (ms)", "torchsde (ms)", "Ratio")
-    for label, sde in (("icu-vitals", icu.ensemble.members[0].dynamics), ("2 x 64", wide)):
+    row("Networks", "Paths", "itocast (ms)", "torchsde", "diffrax")
+    for label, sde in (("icu-vitals", icu.dynamics), ("2 x 64", wide)):
         for paths in (256, 1024):
-            ours, theirs = race(sde, paths)
-            row(label, paths, f"{ours:.1f}", f"{theirs:.1f}", f"{theirs / ours:.1f}x")
-    row("Model", "Quantile error")
-    for folder in sorted(checkpoint.BUNDLED.glob("*")):
-        row(folder.name, f"{quantile_error(checkpoint.load(folder)):.3f}")
+            report(label, paths, medians(*rivals(sde, STEPS, paths)))
+    ours, plain = errors["icu-vitals"]
+    needed = round(PATHS * (plain / ours) ** 2)
+    times = medians(*rivals(icu.dynamics, icu.spec.steps, needed, PATHS))
+    report("icu-vitals, equal error", f"{PATHS} against {needed}", times)
 
 
 if __name__ == "__main__":

@@ -44,7 +44,8 @@ def forecasts(ensemble, test) -> pl.DataFrame:
 
 
 def effect(table: pl.DataFrame, column: str, plan: str) -> np.ndarray:
-    means = table.filter(pl.col("lead").is_in(LEADS.tolist())).group_by("plan", "lead").mean()
+    means = table.filter(pl.col("lead").is_in(LEADS.tolist())).group_by("plan", "lead")
+    means = means.agg(pl.col(column).mean())
     on, off = (means.filter(plan=name).sort("lead")[column].to_numpy() for name in (plan, "off"))
     return on - off
 

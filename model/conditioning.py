@@ -1,17 +1,19 @@
 """The state at the origin, given the history.
 
-Usually the encoder gives it at once. A model trained over whole records instead starts where the
-record does and follows the readings: with the posterior SDE, as in the paper, or with the filter.
+An encoder gives it at once. A model trained over whole records instead starts where the record does
+and follows the readings: with the filter, or with the posterior SDE, as in the paper.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from model.dynamics import State
-from model.filter import Filtered, run_filter
+from model.filter import Filtered, balanced, run_filter
+from model.history import History
 from model.network import Network
 from model.noise import Noise
 from model.record import Floats, Window
@@ -21,12 +23,21 @@ from model.timeline import Pooled, Timeline, relative
 
 _MOST_SLOTS = 192
 """Denser readings are thinned evenly, since the filter takes them one moment at a time."""
+_FILTER_PATHS = 96
+"""Beyond twice the state's size, more paths only serve its nonlinear part."""
 
 
 def beginning(spec: Spec, window: Window, reach: float) -> Window:
-    """The window moved back to its record's start, or by `reach` if that is less."""
-    first = min(window.record.first, 0.0) if spec.time_zero else window.record.first
-    return Window(window.record, min(max(first, window.origin - reach), window.origin))
+    """The window moved back to just before its record's start, or by `reach` if that is less."""
+    record = window.record
+    first = min(record.first, 0.0) if spec.time_zero else record.first
+    # Moving back must not bring in doses that a forecast from the origin has forgotten.
+    forgotten = record.doses.end <= window.origin - spec.memory
+    if forgotten.any():
+        record = replace(record, doses=record.doses[~forgotten])
+    return Window(
+        record, min(max(first, window.origin - reach), window.origin) - 1e-6 * spec.horizon
+    )
 
 
 def readings_between(
@@ -83,18 +94,35 @@ def follow_with_filter(
     return encoding.context, timeline, filtered
 
 
-def condition(
+def _filtered_state(
     network: Network, windows: Sequence[Window], noise: Tensor, generator: torch.Generator
 ) -> tuple[Tensor, State]:
-    """The context, and a state for each path of `noise`."""
-    reach, paths = network.spec.history, noise.shape[1]
-    match network.spec.objective:
-        case "elbo":
+    """The filter keeps a mean and a covariance, so a few paths find them and `noise` draws more."""
+    size = network.dynamics.size
+    few = torch.randn(len(windows), max(_FILTER_PATHS, 4 * size), size, generator=generator)
+    context, _, filtered = follow_with_filter(
+        network, windows, network.spec.history, balanced(few.to(noise.device)), generator
+    )
+    mean = filtered.after[-1].mean(1, keepdim=True)
+    root = torch.linalg.qr(filtered.after[-1] - mean, mode="r").R / (few.shape[1] - 1) ** 0.5
+    return context, mean + noise @ (root * root.diagonal(0, -1, -2).sign()[..., None])
+
+
+def condition(
+    network: Network,
+    windows: Sequence[Window],
+    noise: Tensor,
+    generator: torch.Generator,
+    history: History | None = None,
+) -> tuple[Tensor, State]:
+    """The context, and a state for each path of `noise`. An encoder takes `history` if given."""
+    match network.spec.conditioning:
+        case "posterior":
+            reach, paths = network.spec.history, noise.shape[1]
             context, _, rollout = follow_with_posterior(network, windows, reach, paths, generator)
             return context, rollout.last
-        case "record":
-            context, _, filtered = follow_with_filter(network, windows, reach, noise, generator)
-            return context, filtered.after[-1]
-        case _:
-            encoding = network.encode(windows)
+        case "filter":
+            return _filtered_state(network, windows, noise, generator)
+        case "encoder":
+            encoding = network.encode(windows, history)
             return encoding.context, network.dynamics.start(encoding, noise)

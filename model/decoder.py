@@ -1,5 +1,7 @@
 """From the state and the exposure to each emission's parameters."""
 
+from collections.abc import Callable
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -7,54 +9,86 @@ from torch.nn.functional import linear
 
 from model.emissions import emission_for
 from model.encoder import CONTEXT
-from model.exposure import Compartments
+from model.exposure import CHAINS, Compartments, Exposure
+from model.kinetics import Kinetics
 from model.response import Response
 from model.scaling import Scaler
+from model.spec import KINETIC_TRAITS
+
+Decode = Callable[
+    [Float[Tensor, "*rows paths state"], Float[Tensor, "*rows 1 offsets"]],
+    Float[Tensor, "*rows paths parameters"],
+]
 
 
 class Decoder(nn.Module):
-    """Linear in the state, which keeps the filter's update exact and the dynamics at work."""
+    """Linear in the moving state, which keeps the filter's update exact and the dynamics at work.
 
-    varying: Tensor
-    place: Tensor
-    """Which parameter each pair of a variable and a treatment shifts."""
+    The state opens with its traits: `sensitivities` to treatments, then those of any kinetics.
+    """
 
-    def __init__(self, scaler: Scaler, *, latent: int, traits: int) -> None:
+    leverage: Tensor
+    """How far the patient moves each parameter. It is zero for those that all patients share."""
+    by_level: Tensor
+    by_route: Tensor
+    by_kinetics: Tensor
+    """Which parameter each of the outcomes' levels, the responses and the kinetics adds to."""
+
+    def __init__(self, scaler: Scaler, *, latent: int, sensitivities: int) -> None:
         super().__init__()
         spec = scaler.spec
         self.emissions = [emission_for(v, scaler.scales[name]) for name, v in spec.modelled.items()]
         self.widths = [emission.width for emission in self.emissions]
+        self.locations = [sum(self.widths[:index]) for index in range(len(self.widths))]
+        self.sensitivities = sensitivities
+        self.traits = sensitivities + KINETIC_TRAITS * len(spec.kinetics)
         self.state = nn.Linear(latent, sum(self.widths))
         self.context = nn.Linear(CONTEXT, sum(self.widths), bias=False)
-        self.response = Response(scaler, traits=traits)
+        self.response = Response(scaler, traits=sensitivities)
+        self.kinetics = Kinetics(scaler)
         nn.init.zeros_(self.context.weight)
-        nn.init.zeros_(self.state.weight[:, :traits])
+        nn.init.zeros_(self.state.weight[:, : self.traits])
         varying = [index < each.varying for each in self.emissions for index in range(each.width)]
-        locations = torch.tensor([0, *self.widths[:-1]]).cumsum(0)
-        place = torch.eye(sum(self.widths))[locations.repeat_interleave(len(spec.treatments))]
-        self.register_buffer("varying", torch.tensor(varying), persistent=False)
-        self.register_buffer("place", place, persistent=False)
+        self.register_buffer("leverage", torch.tensor(varying).float())
+
+        located = dict(zip(spec.modelled, self.locations, strict=True))
+        channels = zip(
+            spec.outcomes, scaler.first_channel[1:] - scaler.first_channel[:-1], strict=False
+        )
+        places = {
+            "by_level": [located[name] + i for name, count in channels for i in range(count)],
+            "by_route": [at for at in self.locations for _ in range(CHAINS * len(spec.treatments))],
+            "by_kinetics": [located[name] + i for name in spec.kinetics for i in (0, 1)],
+        }
+        for name, rows in places.items():
+            self.register_buffer(name, torch.eye(len(varying))[rows], persistent=False)
 
     def offsets(
-        self,
-        context: Float[Tensor, "windows context"],
-        level: Float[Tensor, "windows times channels"],
-        compartments: Compartments,
-    ) -> Float[Tensor, "windows times 1 parameters+pairs"]:
-        """What all paths share at each time: a bias, and each response before its gain."""
-        bias: Tensor = self.context(context) * self.varying + self.state.bias
-        bias = bias[:, None].expand(-1, level.shape[1], -1)
-        if level.shape[-1]:
-            bias = torch.cat([bias, self.response.shapes(level, compartments)], dim=-1)
+        self, context: Float[Tensor, "windows context"], at: Exposure, compartments: Compartments
+    ) -> Float[Tensor, "windows times 1 offsets"]:
+        """What all paths share at each time: a bias, responses before their gains, and the drug."""
+        bias: Tensor = self.context(context[:, :CONTEXT]) * self.leverage + self.state.bias
+        bias = torch.addmm(bias, context[:, CONTEXT:], self.by_level)
+        bias = bias[:, None].expand(-1, at.level.shape[1], -1)
+        if at.level.shape[-1]:
+            shapes = self.response.shapes(at.level, compartments)
+            bias = torch.cat([bias, shapes, at.remaining.float()], dim=-1)
         return bias[:, :, None]
 
-    def forward(
-        self,
-        state: Float[Tensor, "*rows paths latent"],
-        offsets: Float[Tensor, "*rows 1 parameters+pairs"],
-    ) -> Float[Tensor, "*rows paths parameters"]:
-        bias, shapes = offsets.tensor_split([len(self.varying)], dim=-1)
-        parameters = linear(state, self.state.weight * self.varying[:, None]) + bias
-        if not shapes.shape[-1]:
+    def reader(self) -> Decode:
+        """The decoding function, with what it derives from the weights worked out once."""
+        weight = self.state.weight * self.leverage[:, None]
+        cuts = [len(weight), len(weight) + len(self.by_route)]
+
+        def decode(state: Tensor, offsets: Tensor) -> Tensor:
+            bias, shapes, remaining = offsets.tensor_split(cuts, dim=-1)
+            parameters = linear(state[..., : weight.shape[1]], weight) + bias
+            if shapes.shape[-1]:
+                gains = self.response.gains(state[..., : self.sensitivities])
+                parameters = parameters + (gains * shapes) @ self.by_route
+            if remaining.shape[-1]:
+                traits = state[..., self.sensitivities : self.traits]
+                parameters = parameters + self.kinetics(traits, remaining) @ self.by_kinetics
             return parameters
-        return parameters + (self.response.gains(state) * shapes) @ self.place
+
+        return decode

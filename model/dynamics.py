@@ -7,8 +7,9 @@ from typing import Protocol
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
-from model.encoder import Encoding
+from model.encoder import CONTEXT, Encoding
 
 State = Float[Tensor, "windows paths state"]
 Steer = Callable[[int, State], Float[Tensor, "windows paths noise"]]
@@ -30,23 +31,30 @@ class Dynamics(nn.Module, ABC):
     """Advances a state that callers only pass back, regress on, or hand to the decoder."""
 
     size: int
-    """Of the state, and of the noise that drives it."""
+    """Of the noise, and of the leading part of the state, which is all that the decoder reads."""
+    diffuses: bool
+    """Whether noise drives the state after its start."""
 
-    @abstractmethod
+    def __init__(self, *, latent: int, control: int, exposures: int) -> None:
+        super().__init__()
+        self.size = latent
+        self.context = nn.Linear(CONTEXT, control)
+        self.exposure = nn.Parameter(torch.zeros(control, exposures))
+        # A history fixes a sum, such as a baseline plus a passing change, better than its parts.
+        self.mixing = nn.Parameter(torch.eye(latent))
+
     def start(self, encoding: Encoding, noise: Float[Tensor, "#windows paths noise"]) -> State:
         """States at the origin, from standard normal noise."""
+        return encoding.mean[:, None] + linear(encoding.spread[:, None] * noise, self.mixing)
 
-    @abstractmethod
     def control(
         self,
         context: Float[Tensor, "windows context"],
         exposure: Float[Tensor, "windows steps channels"],
     ) -> Float[Tensor, "windows steps 1 control"]:
         """All that a step needs which is the same for every path, for many steps at once."""
-
-    @abstractmethod
-    def exposure_parameters(self) -> list[Tensor]:
-        """The weights through which exposure acts. They start at no effect."""
+        control: Tensor = self.context(context)[:, None] + linear(exposure, self.exposure)
+        return control[:, :, None]
 
     @abstractmethod
     def stepper(self) -> Step:

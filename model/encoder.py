@@ -34,8 +34,34 @@ class Dropout:
 class Encoding:
     mean: Float[Tensor, "windows latent"]
     spread: Float[Tensor, "windows latent"]
-    context: Float[Tensor, "windows CONTEXT"]
-    """What the history says of the patient, fixed for the whole forecast."""
+    context: Float[Tensor, "windows CONTEXT+outcome_channels"]
+    """What is fixed for the whole forecast: a summary of the patient, and each outcome's level."""
+
+
+def spread_of(raw: Tensor) -> Tensor:
+    return functional.softplus(raw - 1) + 1e-3
+
+
+class CovariateEncoder(nn.Module):
+    """The law of the state where a record begins, for a model that follows it from there."""
+
+    def __init__(self, scaler: Scaler, *, latent: int) -> None:
+        super().__init__()
+        self.outcomes = scaler.outcome_channels
+        self.mean, self.spread, self.context = (
+            nn.Linear(scaler.covariate_width + 1, size) for size in (latent, latent, CONTEXT)
+        )
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+        self.spread_at(torch.ones(latent))
+
+    @torch.no_grad()
+    def spread_at(self, spread: Float[Tensor, "latent"]) -> None:
+        self.spread.bias.copy_(spread.expm1().log() + 1)
+
+    def forward(self, static: Float[Tensor, "windows covariates+1"]) -> Encoding:
+        context = functional.pad(self.context(static), (0, self.outcomes))
+        return Encoding(self.mean(static), spread_of(self.spread(static)), context)
 
 
 class Encoder(nn.Module):
@@ -60,6 +86,9 @@ class Encoder(nn.Module):
         self.second = nn.Linear(width, width)
         self.out = nn.Linear(width, sum(self.sizes))
         self.skip = nn.Linear(direct, sum(self.sizes), bias=False)
+        # An outcome's own averages reach it directly, so a rarely read one need not earn a place
+        # in the state.
+        self.level = nn.Parameter(torch.full((outcomes, len(TIME_SCALES)), 0.1))
 
     def forward(
         self, history: History, exposure: Exposure, dropout: Dropout | None = None
@@ -79,7 +108,8 @@ class Encoder(nn.Module):
         hidden = functional.silu(hidden)
         hidden = functional.silu(self.second(dropout(hidden) if dropout else hidden))
         mean, spread, context = (self.out(hidden) + self.skip(features)).split(self.sizes, -1)
-        return Encoding(mean, functional.softplus(spread - 1) + 1e-3, context)
+        own = (history.summary[:, : self.outcomes, : len(TIME_SCALES)] * self.level).sum(-1)
+        return Encoding(mean, spread_of(spread), torch.cat([context, own], dim=-1))
 
     def _pool(self, history: History, exposure: Exposure) -> Float[Tensor, "windows pooled"]:
         now = exposure[:-1]

@@ -17,11 +17,16 @@ from model.record import Doses, Floats, Window
 from model.spec import Spec
 from model.timeline import relative, spread_out
 
-_FIRST_RATES = (24.0, 6.0, 1.5)
-_SLOWEST, _FASTEST = 0.6, 300.0
+FIRST_RATES = (24.0, 6.0, 1.5)
+_SLOWEST, _FASTEST = 0.01, 400.0
 """Rates are per horizon."""
-CHANNELS = 2 * len(_FIRST_RATES)
+_AT_ONCE = 1e5
+"""A compartment this fast passes each dose on unchanged."""
+CHAINS = len(FIRST_RATES)
+CHANNELS = 2 * CHAINS
 """For each treatment."""
+BANK = torch.logspace(-2, 4, 64, dtype=torch.float64)
+"""Fixed rates, between which `model.kinetics` interpolates to any patient's own."""
 
 
 @dataclass(frozen=True)
@@ -32,11 +37,13 @@ class Exposure:
     level: Float[Tensor, "windows times channels"]
     area: Float[Tensor, "windows times channels"]
     """The level's integral from the distant past."""
+    remaining: Float[Tensor, "windows times kinetics*2*BANK"]
+    """Were the drug lost at each of the bank's rates: the log of what is left, and its mean age."""
 
     def __getitem__(self, columns: slice | Tensor) -> "Exposure":
         rows = torch.arange(len(self.times), device=self.times.device)[:, None]
         index = (slice(None), columns) if isinstance(columns, slice) else (rows, columns)
-        return Exposure(self.times[index], self.level[index], self.area[index])
+        return Exposure(*(each[index] for each in vars(self).values()))
 
     def mean_since(self, earlier: "Exposure") -> Float[Tensor, "windows times channels"]:
         elapsed = (self.times - earlier.times).clamp(min=1e-7)
@@ -77,6 +84,32 @@ def _wait(chain: Tensor, exponent: Tensor) -> Tensor:
     return torch.stack([first, second + exponent * first], -1) * torch.exp(-exponent)[..., None]
 
 
+def chains(
+    spec: Spec, windows: Sequence[Window], times: Floats, rates: Float[Tensor, "treatments chains"]
+) -> tuple[Float[Tensor, "windows times treatments chains 2"], Tensor]:
+    """Each chain's two levels and their areas, at a row of ordered times for each window."""
+    cell, amount, length, wait = torch.as_tensor(_pieces(spec, windows, times), device=rates.device)
+    cell = cell.long()
+    rate = rates[cell % len(rates)]
+    exponent = (rate * length[:, None]).clamp(min=1e-9)
+    kept = -torch.expm1(-exponent) / exponent
+    chain = torch.stack([kept, kept - torch.exp(-exponent)], -1)
+    chain = _wait(chain * (amount[:, None] * rate)[..., None], rate * wait[:, None])
+
+    shape = (*times.shape, len(rates))
+    level = chain.new_zeros(math.prod(shape), *chain.shape[1:]).index_add(0, cell, chain)
+    level = level.unflatten(0, shape)
+    given = amount.new_zeros(math.prod(shape)).index_add(0, cell, amount).view(shape).cumsum(1)
+    # A prefix scan: each pass adds what is left of the doses up to twice as many knots back.
+    clock, back = torch.as_tensor(times, device=rates.device)[..., None, None], 1
+    while back < times.shape[1]:
+        carried = _wait(level[:, :-back], (clock[:, back:] - clock[:, :-back]) * rates)
+        level = torch.cat([level[:, :back], level[:, back:] + carried], dim=1)
+        back *= 2
+    # What went in is either still in the chain or has flowed through this compartment.
+    return level, given[..., None, None] - level.cumsum(-1) / rates[..., None]
+
+
 class Compartments(nn.Module):
     typical: Float[Tensor, "channels"]
     """Each channel's usual size in training, which levels are divided by."""
@@ -85,12 +118,18 @@ class Compartments(nn.Module):
         super().__init__()
         self.spec = spec
         self.channels = CHANNELS * len(spec.treatments)
-        place = (torch.tensor(_FIRST_RATES) / _SLOWEST).log() / math.log(_FASTEST / _SLOWEST)
-        self.place = nn.Parameter(place.logit().repeat(len(spec.treatments), 1))
+        self.place = nn.Parameter(torch.empty(len(spec.treatments), CHAINS))
+        self.start_from(torch.tensor(FIRST_RATES))
         self.register_buffer("typical", torch.ones(self.channels))
+
+    @torch.no_grad()
+    def start_from(self, rates: Float[Tensor, "#treatments chains"]) -> None:
+        self.place.copy_(((rates / _SLOWEST).log() / math.log(_FASTEST / _SLOWEST)).logit())
 
     @property
     def rates(self) -> Float[Tensor, "treatments chains"]:
+        if self.spec.model.control == "identity":
+            return torch.full_like(self.place, _AT_ONCE, dtype=torch.float64)
         return _SLOWEST * torch.exp(math.log(_FASTEST / _SLOWEST) * self.place.double().sigmoid())
 
     def after_unit_bolus(self, times: Float[Tensor, "times"]) -> Float[Tensor, "times channels"]:
@@ -101,35 +140,28 @@ class Compartments(nn.Module):
 
     def forward(self, windows: Sequence[Window], times: Floats) -> Exposure:
         """The exposure of each window at its row of times, which need not be in order."""
-        device = self.place.device
+        spec, device = self.spec, self.place.device
         at = torch.as_tensor(times, device=device)[..., None]
+        nothing = at[..., :0]
         if not self.channels:
-            return Exposure(at, at[..., :0], at[..., :0])
+            return Exposure(at, nothing, nothing, nothing)
         order = np.argsort(times, axis=1, kind="stable")
         knots = np.take_along_axis(times, order, axis=1)
-        cell, amount, length, wait = torch.as_tensor(
-            _pieces(self.spec, windows, knots), device=device
+        level, area = (
+            each.flatten(2) / self.typical for each in chains(spec, windows, knots, self.rates)
         )
-        cell, rates = cell.long(), self.rates
-        rate = rates[cell % len(rates)]
-        exponent = (rate * length[:, None]).clamp(min=1e-9)
-        kept = -torch.expm1(-exponent) / exponent
-        chain = torch.stack([kept, kept - torch.exp(-exponent)], -1)
-        chain = _wait(chain * (amount[:, None] * rate)[..., None], rate * wait[:, None])
-
-        shape = (*knots.shape, len(rates))
-        level = chain.new_zeros(math.prod(shape), *chain.shape[1:]).index_add(0, cell, chain)
-        level = level.unflatten(0, shape)
-        given = amount.new_zeros(math.prod(shape)).index_add(0, cell, amount).view(shape).cumsum(1)
-        # A prefix scan: each pass adds what is left of the doses up to twice as many knots back.
-        clock, back = torch.as_tensor(knots, device=device)[..., None, None], 1
-        while back < knots.shape[1]:
-            carried = _wait(level[:, :-back], (clock[:, back:] - clock[:, :-back]) * rates)
-            level = torch.cat([level[:, :back], level[:, back:] + carried], dim=1)
-            back *= 2
-        # What went in is either still in the chain or has flowed through this compartment.
-        area = given[..., None, None] - level.cumsum(-1) / rates[..., None]
+        remaining = nothing
+        if spec.kinetics:
+            bank = BANK.to(device).expand(len(spec.treatments), -1)
+            drugs = [list(spec.treatments).index(name) for name in spec.kinetics.values()]
+            first, second = chains(spec, windows, knots, bank)[0][:, :, drugs].unbind(-1)
+            first = first.clamp(min=1e-300)
+            remaining = torch.cat([(first / bank[0]).log(), second / first / bank[0]], -1).flatten(
+                2
+            )
         in_order = Exposure(
-            clock[..., 0], level.flatten(2) / self.typical, area.flatten(2) / self.typical
+            torch.as_tensor(knots, device=device)[..., None], level, area, remaining
         )
+        if bool((order[:, 1:] > order[:, :-1]).all()):
+            return in_order
         return in_order[torch.as_tensor(np.argsort(order, axis=1), device=device)]

@@ -61,10 +61,11 @@ def run_filter(
 ) -> Filtered:
     """Take the ensemble from slot to slot. It needs more than twice as many paths as states."""
     decoder, step, device = network.decoder, network.dynamics.stepper(), network.device
+    decode, diffuses = decoder.reader(), network.dynamics.diffuses
     knots = np.pad(timeline.times, ((0, 0), (1, 0)))
     exposure = network.compartments(windows, knots)
     controls = network.control(context, exposure[1:].mean_since(exposure[:-1])).unbind(1)
-    offsets = network.offsets(context, exposure[1:].level).unbind(1)
+    offsets = network.offsets(context, exposure[1:]).unbind(1)
     lengths = as_tensor(np.diff(knots), device)[..., None, None].unbind(1)
     present = timeline.present.float()
     wanted = timeline.present.any(0).tolist()
@@ -72,16 +73,17 @@ def run_filter(
     evidence = [state.new_zeros(len(state), 1) for _ in decoder.emissions]
     predicted, before, after = [], [], [state]
     for slot, (control, offset, dt) in enumerate(zip(controls, offsets, lengths, strict=True)):
-        noise = balanced(torch.randn(state.shape, generator=generator).to(device), state)
+        noise = torch.randn(state.shape, generator=generator).to(device)
+        noise = balanced(noise, state) if diffuses else noise
         state = step(state, control, dt, noise * dt.sqrt())
-        parameters = decoder(state, offset)
+        parameters = decode(state, offset)
         before.append(state)
         predicted.append(parameters)
         # Readings of one moment go in one after another, with no step between them. Their noises
         # are independent, so that is the joint update.
         for turn, variable in enumerate(np.flatnonzero(wanted[slot]).tolist()):
             if turn:
-                parameters = decoder(state, offset)
+                parameters = decode(state, offset)
             cell = (slice(None), slot, slice(variable, variable + 1))
             update = decoder.emissions[variable].update(
                 parameters.split(decoder.widths, -1)[variable], timeline.observed[cell]

@@ -66,7 +66,8 @@ def forecast(
     whole, window = window, Window(replace(window.record, readings=recent), window.origin)
     generator = torch.Generator().manual_seed(seed + 1)
     shares = [(network, noise.paths(which)) for network, which in ensemble.share(paths)]
-    starts = [condition(network, [window], own.start, generator) for network, own in shares]
+    history = shares[0][0].read([window]) if spec.conditioning == "encoder" else None
+    starts = [condition(each, [window], own.start, generator, history) for each, own in shares]
 
     def under(courses: Sequence[Doses]) -> Tensor:
         planned = [Window(replace(window.record, doses=each), window.origin) for each in courses]

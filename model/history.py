@@ -59,23 +59,27 @@ def known(scaler: Scaler, windows: Sequence[Window]) -> Pooled:
     return pooled[relative(spec, pooled.readings.available_at, origin) <= 0]
 
 
-def read_history(
-    scaler: Scaler, windows: Sequence[Window], pooled: Pooled, device: torch.device
-) -> History:
+def read_static(scaler: Scaler, windows: Sequence[Window], device: torch.device) -> Tensor:
+    """The covariates, and how long after time zero the origin is."""
     spec = scaler.spec
-    channel, value = scaler.features(pooled.readings)
     covariates = scaler.covariates(np.stack([window.record.covariates for window in windows]))
     elapsed = np.array([window.origin if spec.time_zero else 0.0 for window in windows])
     # Saturating, so that a late origin looks like the latest ones that training saw.
-    static = np.column_stack([covariates, -np.expm1(-2 * elapsed.clip(min=0) / spec.horizon)])
+    late = -np.expm1(-2 * elapsed.clip(min=0) / spec.horizon)
+    return as_tensor(np.column_stack([covariates, late]), device)
+
+
+def read_history(
+    scaler: Scaler, windows: Sequence[Window], pooled: Pooled, device: torch.device
+) -> History:
+    channel, value = scaler.features(pooled.readings)
     summary = _summarise(pooled, channel, value, scaler.channels)
     outcome = channel < scaler.outcome_channels
     times, moments = _recent(
         pooled[outcome], channel[outcome], value[outcome], scaler.outcome_channels
     )
-    return History(
-        as_tensor(summary, device), as_tensor(static, device), times, as_tensor(moments, device)
-    )
+    static = read_static(scaler, windows, device)
+    return History(as_tensor(summary, device), static, times, as_tensor(moments, device))
 
 
 def _summarise(pooled: Pooled, channel: Ints, value: Floats, channels: int) -> Floats:

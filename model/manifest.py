@@ -17,7 +17,11 @@ class Score(Section):
     readings: int
     rmse: float | None
     crps: float | None
+    nll: float | None
+    """Minus the log of a reading's probability or, in the outcome's unit, its density."""
     accuracy: float | None
+    entropy: float | None
+    """Of the forecast's levels, in nats."""
     coverage_50: float | None
     coverage_90: float | None
     last_value_rmse: float | None
@@ -82,6 +86,8 @@ class Fit(Section):
     seed: int
     training_patients: int
     validation_patients: int
+    cross_validated: bool
+    """Whether each member held out its own share of the patients, and was scored on that."""
     steps: list[int]
     """For each member, the step whose weights were kept."""
 

@@ -5,16 +5,39 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from model.baselines import LatentLSTM, LatentODE, matched
 from model.decoder import Decoder
 from model.dynamics import Dynamics
-from model.encoder import Dropout, Encoder, Encoding
-from model.exposure import CHANNELS, Compartments
-from model.history import known, read_history
+from model.encoder import CONTEXT, CovariateEncoder, Dropout, Encoder, Encoding
+from model.exposure import CHANNELS, Compartments, Exposure
+from model.history import History, known, read_history, read_static
 from model.posterior import Posterior
 from model.record import Window
 from model.scaling import Scaler
 from model.sde import LatentSDE
-from model.timeline import Pooled
+from model.spec import KINETIC_TRAITS, Spec
+
+
+def sensitivities(spec: Spec, latent: int) -> int:
+    """How many traits set the responses to treatments. The filter can tell more than an encoder."""
+    direct = len(spec.modelled) > len(spec.kinetics) or len(spec.treatments) > 1
+    if spec.model.control == "identity" or not direct:
+        return 0
+    wanted = len(spec.treatments) * (2 if spec.conditioning == "filter" else 1)
+    return min(wanted, (latent - KINETIC_TRAITS * len(spec.kinetics)) // 2)
+
+
+def _dynamics(spec: Spec, *, latent: int, hidden: int, traits: int) -> Dynamics:
+    sizes = {"latent": latent, "exposures": CHANNELS * len(spec.treatments), "steps": spec.steps}
+    if spec.model.solver == "torchsde":
+        from model.reference import ReferenceSDE  # torchsde is slow to import.
+
+        return ReferenceSDE(hidden=hidden, traits=traits, **sizes)
+    sde = LatentSDE(hidden=hidden, traits=traits, **sizes)
+    if spec.model.dynamics == "sde":
+        return sde
+    kind = LatentODE if spec.model.dynamics == "ode" else LatentLSTM
+    return matched(lambda width: kind(hidden=width, **sizes), to=sde)
 
 
 class Network(nn.Module):
@@ -32,19 +55,14 @@ class Network(nn.Module):
             raise ValueError("The spec's sizes are settled before a network is built.")
         self.compartments = Compartments(spec)
         exposures = self.compartments.channels
-        self.encoder = Encoder(scaler, exposures=exposures, latent=latent, width=width)
-        traits, kind = min(len(spec.treatments), latent // 3), LatentSDE
-        if spec.model.solver == "torchsde":
-            from model.reference import ReferenceSDE  # torchsde is slow to import.
-
-            kind = ReferenceSDE
-        self.dynamics: Dynamics = kind(
-            latent=latent, hidden=hidden, exposures=exposures, steps=spec.steps, traits=traits
+        self.encoder = (
+            Encoder(scaler, exposures=exposures, latent=latent, width=width)
+            if spec.conditioning == "encoder"
+            else CovariateEncoder(scaler, latent=latent)
         )
-        self.decoder = Decoder(scaler, latent=latent, traits=traits)
-        self.posterior = Posterior(
-            variables=len(spec.modelled), latent=latent, exposures=exposures, steps=spec.steps
-        )
+        self.decoder = Decoder(scaler, latent=latent, sensitivities=sensitivities(spec, latent))
+        self.dynamics = _dynamics(spec, latent=latent, hidden=hidden, traits=self.decoder.traits)
+        self.posterior = Posterior(spec, latent=latent, exposures=exposures)
         undeclared = torch.tensor([not each.effects for each in spec.treatments.values()])
         self.register_buffer("undeclared", undeclared.repeat_interleave(CHANNELS), persistent=False)
         channel_of = torch.zeros(len(spec.modelled), scaler.outcome_channels)
@@ -56,32 +74,33 @@ class Network(nn.Module):
     def device(self) -> torch.device:
         return self.undeclared.device
 
+    def read(self, windows: Sequence[Window]) -> History:
+        """What the encoder sees. It is the same for every member of a model."""
+        return read_history(self.scaler, windows, known(self.scaler, windows), self.device)
+
     def encode(
         self,
         windows: Sequence[Window],
-        *,
-        readings: Pooled | None = None,
+        history: History | None = None,
         dropout: Dropout | None = None,
     ) -> Encoding:
-        """Encode each window's history, or only the part of it in `readings`."""
-        pooled = known(self.scaler, windows) if readings is None else readings
-        history = read_history(self.scaler, windows, pooled, self.device)
+        """Encode each window's history, which may have been read already."""
+        if isinstance(self.encoder, CovariateEncoder):
+            return self.encoder.forward(read_static(self.scaler, windows, self.device))
+        history = history or self.read(windows)
         exposure = self.compartments(windows, history.times)
         if self.spec.treatments:
             usual = self.decoder.response.usual(exposure.level[:, :-1], self.compartments)
             history = history.without(usual @ self.channel_of)
-        encoding: Encoding = self.encoder(history, exposure, dropout)
-        return encoding
+        return self.encoder.forward(history, exposure, dropout)
 
-    def hold_effects(self) -> None:
-        """Drop the gradients of whatever decides how exposure acts."""
-        for parameter in (*self.compartments.parameters(), *self.decoder.response.parameters()):
-            parameter.grad = None
-        for parameter in self.dynamics.exposure_parameters():
-            parameter.grad = None
+    def effect_parameters(self) -> list[Tensor]:
+        """Whatever decides how exposure acts."""
+        response = self.decoder.response.parameters()
+        return [*self.compartments.parameters(), *response, self.dynamics.exposure]
 
     def control(self, context: Tensor, exposure: Tensor) -> Tensor:
-        return self.dynamics.control(context, exposure * self.undeclared)
+        return self.dynamics.control(context[:, :CONTEXT], exposure * self.undeclared)
 
-    def offsets(self, context: Tensor, level: Tensor) -> Tensor:
-        return self.decoder.offsets(context, level, self.compartments)
+    def offsets(self, context: Tensor, at: Exposure) -> Tensor:
+        return self.decoder.offsets(context, at, self.compartments)

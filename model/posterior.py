@@ -1,27 +1,37 @@
 """The posterior SDE: the prior, with its noise steered towards the readings that lie ahead."""
 
+import math
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from model.dynamics import State, Steer
 from model.encoder import Encoding
+from model.spec import Spec
 from model.timeline import Timeline
 
-_WIDTH = 32
+_HIDDEN = 64
 
 
 class Posterior(nn.Module):
-    def __init__(self, *, variables: int, latent: int, exposures: int, steps: int) -> None:
+    def __init__(self, spec: Spec, *, latent: int, exposures: int) -> None:
         super().__init__()
-        self.gain = steps**0.5
-        self.backwards = nn.GRU(3 * variables + exposures, _WIDTH, batch_first=True)
-        self.initial = nn.Sequential(
-            nn.Linear(_WIDTH + latent, 2 * _WIDTH), nn.SiLU(), nn.Linear(2 * _WIDTH, 2 * latent)
+        width, layers, span = (
+            spec.model.posterior_width,
+            spec.model.posterior_layers,
+            spec.model.posterior_start,
         )
-        self.ahead = nn.Linear(_WIDTH, 2 * _WIDTH)
-        self.here = nn.Linear(latent, 2 * _WIDTH, bias=False)
-        self.push = nn.Linear(2 * _WIDTH, latent)
+        self.gain = spec.steps**0.5
+        self.opening = math.ceil(span / spec.horizon * spec.steps) if span else 0
+        features = 3 * len(spec.modelled) + exposures
+        self.backwards = nn.GRU(features, width, layers, batch_first=True)
+        self.initial = nn.Sequential(
+            nn.Linear(width + latent, _HIDDEN), nn.SiLU(), nn.Linear(_HIDDEN, 2 * latent)
+        )
+        self.ahead = nn.Linear(width, _HIDDEN)
+        self.here = nn.Linear(latent, _HIDDEN, bias=False)
+        self.push = nn.Linear(_HIDDEN, latent)
         nn.init.zeros_(self.push.weight)
         nn.init.zeros_(self.push.bias)
 
@@ -31,8 +41,9 @@ class Posterior(nn.Module):
         step: Int[Tensor, "windows slots"],
         progress: Float[Tensor, "windows slots"],
         exposure: Float[Tensor, "windows steps channels"],
-    ) -> Float[Tensor, "windows steps width"]:
-        """At each step, a summary of the readings in it and after it."""
+        first: Int[Tensor, "windows"],
+    ) -> tuple[Float[Tensor, "windows width"], Float[Tensor, "windows steps width"]]:
+        """Summaries of the readings that decide the start, and of those from each step on."""
         present = timeline.present.float()
         slots = torch.cat([present, timeline.features, present * progress[..., None]], dim=-1)
         sums = slots.new_zeros(*exposure.shape[:2], slots.shape[-1])
@@ -42,7 +53,12 @@ class Posterior(nn.Module):
         each = count.clamp(min=1)
         steps = torch.cat([count.log1p(), value / each, when / each, exposure], dim=-1)
         summary: Tensor = self.backwards(steps.flip(1))[0].flip(1)
-        return summary
+        rows = torch.arange(len(first), device=first.device)
+        if not self.opening:
+            return summary[rows, first], summary
+        early = first[:, None] + torch.arange(self.opening, device=first.device).flip(0)
+        padded = nn.functional.pad(steps, (0, 0, 0, self.opening))
+        return self.backwards(padded[rows[:, None], early])[0][:, -1], summary
 
     def start(
         self,

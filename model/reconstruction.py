@@ -53,7 +53,6 @@ def _block(
     after = knots.searchsorted(at).clip(1, len(knots) - 1)
     share = (at - knots[after - 1]) / (knots[after] - knots[after - 1]).clip(min=1e-12)
     weight = as_tensor(share.clip(0, 1), device)[:, None, None]
-    level = network.compartments(start, at[None]).level
+    offsets = network.offsets(context, network.compartments(start, at[None]))
     state = torch.lerp(states[after - 1], states[after], weight)
-    parameters: Tensor = network.decoder(state, network.offsets(context, level)[0])
-    return parameters
+    return network.decoder.reader()(state, offsets[0])

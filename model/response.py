@@ -5,21 +5,23 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import linear, softplus
 
-from model.exposure import CHANNELS, Compartments
+from model.exposure import CHAINS, CHANNELS, Compartments
 from model.scaling import Scaler
 
-_PEAK_TIMES = torch.cat([torch.zeros(1), torch.logspace(-4, 0.5, 400)]).double()
+_PEAK_TIMES = torch.cat([torch.zeros(1), torch.logspace(-4, 0, 400)]).double()
 """Where a response's peak is sought, in horizons."""
 
 
 class Response(nn.Module):
-    """A weighted sum of a treatment's compartments, times a gain set by the patient's traits.
+    """A weighted sum of a treatment's chains, each times a gain set by the patient's traits.
 
-    The gain lies between 0 and 2. For a declared effect the weights share its sign. With a declared
-    size they are scaled to a peak of one after a unit bolus, and the gain lies between the bounds.
+    A gain is 1 for the middling patient, and has a learned skew towards high values. For a declared
+    effect the weights share its sign, and gains lie between 0 and 2. With a declared size the
+    weights are scaled to a peak of one after a unit bolus, and gains lie between the bounds.
     """
 
     sign: Tensor
+    routed: Tensor
     bounded: Tensor
     least: Tensor
     most: Tensor
@@ -30,12 +32,18 @@ class Response(nn.Module):
         shape = len(spec.modelled), len(spec.treatments)
         self.weights = nn.Parameter(torch.zeros(*shape, CHANNELS))
         # Sensitivities start out varied: with none, the gradient towards having some is zero.
-        own = torch.arange(shape[1])[:, None] % max(traits, 1) == torch.arange(traits)
-        self.loading = nn.Parameter(1.2 * own.repeat(shape[0], 1))
-        self.bias = nn.Parameter(torch.zeros(shape[0] * shape[1]))
+        # A treatment's first trait scales its response, and a second trades fast for slow.
+        own = torch.arange(shape[1])[:, None, None]
+        trait, tilt = torch.arange(traits), torch.linspace(-0.3, 0.3, CHAINS)[:, None]
+        loading = (own % max(traits, 1) == trait) + tilt * (own + shape[1] == trait)
+        self.loading = nn.Parameter(0.3 * loading.repeat(shape[0], 1, 1).flatten(0, 1))
+        self.bias, self.skew = (nn.Parameter(torch.zeros(len(self.loading))) for _ in range(2))
 
-        sign, bounded, least, most = torch.zeros(4, *shape)
+        sign, bounded, least, most, routed = torch.zeros(5, *shape)
         most += 2
+        routed += spec.model.control == "compartments"
+        for name, drug in spec.kinetics.items():
+            routed[list(spec.outcomes).index(name), list(spec.treatments).index(drug)] = 0
         for column, treatment in enumerate(spec.treatments.values()):
             for name, effect in treatment.effects.items():
                 pair = list(spec.outcomes).index(name), column
@@ -43,51 +51,63 @@ class Response(nn.Module):
                 if effect.size:
                     least[pair], most[pair] = torch.tensor(effect.size) / scaler.scales[name].spread
                     bounded[pair] = 1
-        self.any_bounded = bool(bounded.any())
-        fixed = {"sign": sign[..., None], "bounded": bounded > 0}
-        for name, value in (fixed | {"least": least.flatten(), "most": most.flatten()}).items():
+        self.any_declared, self.any_bounded = bool(sign.any()), bool(bounded.any())
+        fixed = {"sign": sign[..., None], "routed": routed[..., None], "bounded": bounded > 0}
+        fixed |= {"least": _by_chain(least), "most": _by_chain(most)}
+        for name, value in fixed.items():
             self.register_buffer(name, value, persistent=False)
 
     @torch.no_grad()
     def start_from(
-        self, weights: Float[Tensor, "variables treatments chain"], compartments: Compartments
+        self, weights: Float[Tensor, "variables treatments CHANNELS"], compartments: Compartments
     ) -> None:
         """Give these weights' response, as nearly as the declared effects allow."""
-        peak = _peak(weights, compartments)
+        peak = _by_chain(_peak(weights, compartments))
         magnitude = (weights * self.sign).clamp(min=2e-3)
         self.weights.copy_(torch.where(self.sign == 0, weights, magnitude.expm1().log() / 4 + 1))
-        share = ((peak.flatten() - self.least) / (self.most - self.least)).clamp(0.1, 0.9)
-        self.bias.copy_(torch.where(self.bounded.flatten(), share.logit(), 0.0))
+        share = ((peak - self.least) / (self.most - self.least)).clamp(0.1, 0.9)
+        self.bias.copy_(torch.where(_by_chain(self.bounded), share.logit() / 2, 0.0))
 
     def shapes(
         self, level: Float[Tensor, "*rows channels"], compartments: Compartments
-    ) -> Float[Tensor, "*rows pairs"]:
-        """The response of each variable to each treatment, before its gain."""
+    ) -> Float[Tensor, "*rows routes"]:
+        """The response of each variable to each chain of each treatment, before its gain."""
         signed = self.sign * softplus(4 * self.weights - 4)
-        weights = torch.where(self.sign == 0, self.weights, signed)
+        weights = torch.where(self.sign == 0, self.weights, signed) * self.routed
         if self.any_bounded:
             peak = _peak(weights, compartments)
             weights = weights / torch.where(self.bounded, peak, 1.0)[..., None]
-        return _respond(weights, level.float()).flatten(-2)
+        return _respond(weights, level.float()).flatten(-3)
 
-    def gains(self, state: Float[Tensor, "*rows latent"]) -> Float[Tensor, "*rows pairs"]:
-        sensitivity = linear(state[..., : self.loading.shape[1]], self.loading, self.bias)
-        return torch.lerp(self.least, self.most, sensitivity.sigmoid())
+    def gains(self, traits: Float[Tensor, "*rows traits"]) -> Float[Tensor, "*rows routes"]:
+        sensitivity, skew = linear(traits, self.loading, self.bias), 1.5 * self.skew.sigmoid()
+        free = torch.expm1((sensitivity * skew).clamp(max=3)) / skew + 1
+        if not self.any_declared:
+            return free
+        held = torch.lerp(self.least, self.most, (2 * sensitivity).sigmoid())
+        return torch.where(_by_chain(self.sign) == 0, free, held)
 
     def usual(
         self, level: Float[Tensor, "*rows channels"], compartments: Compartments
     ) -> Float[Tensor, "*rows variables"]:
         """What the treatments together do to a patient of middling sensitivity."""
-        gains = torch.lerp(self.least, self.most, self.bias.sigmoid())
-        return (self.shapes(level, compartments) * gains).unflatten(-1, self.bounded.shape).sum(-1)
+        gains = self.gains(self.loading.new_zeros(self.loading.shape[1]))
+        return (
+            (self.shapes(level, compartments) * gains).unflatten(-1, (len(self.sign), -1)).sum(-1)
+        )
+
+
+def _by_chain(pairs: Tensor) -> Tensor:
+    return pairs.flatten().repeat_interleave(CHAINS)
 
 
 def _peak(weights: Tensor, compartments: Compartments) -> Float[Tensor, "variables treatments"]:
     bolus = compartments.after_unit_bolus(_PEAK_TIMES.to(weights.device)).float()
-    return _respond(weights, bolus).abs().amax(0)
+    return _respond(weights, bolus).sum(-1).abs().amax(0)
 
 
 def _respond(
-    weights: Float[Tensor, "variables treatments chain"], level: Float[Tensor, "*rows channels"]
-) -> Float[Tensor, "*rows variables treatments"]:
-    return (level.unflatten(-1, (1, -1, CHANNELS)) * weights).sum(-1)
+    weights: Float[Tensor, "variables treatments CHANNELS"], level: Float[Tensor, "*rows channels"]
+) -> Float[Tensor, "*rows variables treatments CHAINS"]:
+    parts = level.unflatten(-1, (1, -1, CHANNELS)) * weights
+    return parts[..., ::2] + parts[..., 1::2]

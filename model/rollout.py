@@ -15,6 +15,7 @@ from torch import Tensor
 
 from model.dynamics import State, Steer
 from model.encoder import Encoding
+from model.exposure import Exposure
 from model.network import Network
 from model.noise import Noise
 from model.record import Floats, Window
@@ -31,9 +32,9 @@ def grid(steps: int) -> Floats:
 
 def grid_ending_at(ends: Floats, steps: int) -> Floats:
     """For each end, knots a step apart that finish there. Any before the origin move to it."""
-    count = max(int(np.ceil(ends.max() * steps - 1e-6)), 1)
+    count = max(int(np.ceil(ends.max() * steps - 1e-3)), 1)
     knots = snap(ends[:, None] - np.arange(count, -1, -1) / steps).clip(min=0)
-    return np.where(knots < 1e-6 / steps, 0.0, knots)
+    return np.where(knots < 2e-3 / steps, 0.0, knots)
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Course:
     progress: Float[Tensor, "windows times"]
     """The share of that step that has passed."""
     partial_exposure: Float[Tensor, "windows times channels"]
-    level: Float[Tensor, "windows times channels"]
+    at: Exposure
 
     @classmethod
     def of(cls, network: Network, windows: Sequence[Window], knots: Floats, times: Floats) -> Self:
@@ -67,14 +68,16 @@ class Course:
             index,
             as_tensor(progress, device),
             exposure[count:].mean_since(exposure[index]),
-            exposure[count:].level,
+            exposure[count:],
         )
 
     def in_parts(self, size: int) -> Iterator[Self]:
         """The same course for `size` times at once."""
-        columns = (self.step, self.progress, self.partial_exposure, self.level)
-        for part in zip(*(column.split(size, dim=1) for column in columns), strict=True):
-            yield type(self)(self.dt, self.exposure, *part)
+        for first in range(0, self.step.shape[1], size):
+            part = slice(first, first + size)
+            columns = (each[:, part] for each in (self.step, self.progress, self.partial_exposure))
+            step, progress, partial = columns
+            yield type(self)(self.dt, self.exposure, step, progress, partial, self.at[part])
 
     def at_steps(self, values: Tensor, shift: int = 0) -> Tensor:
         """For each time, the entry of its step."""
@@ -102,7 +105,7 @@ def roll(
     states, increments, divergence = dynamics.solve(
         state, network.control(context, course.exposure), course.dt, increments, steer
     )
-    parameters = []
+    parameters, decode = [], network.decoder.reader()
     for part in course.in_parts(max(_ROWS // (state.shape[0] * state.shape[1]), 1)):
         if bool((part.progress == 1).all()):
             reached = part.at_steps(states, 1)
@@ -114,7 +117,7 @@ def roll(
             )
             control = network.control(context, part.partial_exposure)
             reached = dynamics.stepper()(part.at_steps(states), control, share * dt, partial)
-        parameters.append(network.decoder(reached, network.offsets(context, part.level)))
+        parameters.append(decode(reached, network.offsets(context, part.at)))
     return Rollout(torch.cat(parameters, dim=1), states[:, -1], divergence)
 
 
@@ -123,10 +126,12 @@ def roll_posterior(
 ) -> Rollout:
     """Paths steered by the timeline's readings. The divergence includes that of their start."""
     posterior = network.posterior
-    ahead = posterior.look_ahead(timeline, course.step, course.progress, course.exposure)
     first = (course.dt[:, :-1, 0, 0] == 0).sum(1)
-    rows = torch.arange(len(first), device=first.device)
-    start, initial = posterior.start(ahead[rows, first], encoding, noise.start)
+    opening, ahead = posterior.look_ahead(
+        timeline, course.step, course.progress, course.exposure, first
+    )
+    start, initial = posterior.start(opening, encoding, noise.start)
+    steer = posterior.steering(ahead) if network.dynamics.diffuses else None
     state = network.dynamics.start(encoding, start)
-    rollout = roll(network, encoding.context, state, course, noise, posterior.steering(ahead))
+    rollout = roll(network, encoding.context, state, course, noise, steer)
     return Rollout(rollout.parameters, rollout.last, rollout.divergence + initial[:, None])

@@ -83,14 +83,18 @@ class Scaler:
         return low, high
 
     def covariates(self, values: Floats) -> Floats:
-        """One-hot levels; for a number, its standardised value and whether it is known."""
+        """Centred one-hot levels; for a number, its standardised value and whether it is unknown.
+
+        What is unknown reads as the centre, even to a model that never met an unknown.
+        """
         columns = [np.zeros((len(values), 0))]
         for column, (name, variable) in zip(values.T, self.spec.covariates.items(), strict=True):
             if variable.levels:
-                columns.append(column[:, None] == np.arange(len(variable.levels)))
+                hot = column[:, None] == np.arange(len(variable.levels))
+                columns.append(hot - hot.mean(axis=1, keepdims=True))
             else:
                 scale, known = self.scales[name], ~np.isnan(column)
                 standard = np.arcsinh((column - scale.centre) / scale.spread)
                 standard = np.where(known, standard.clip(-_FEATURE_LIMIT, _FEATURE_LIMIT), 0)
-                columns.append(np.stack([standard, known], axis=1))
+                columns.append(np.stack([standard, ~known], axis=1))
         return np.concatenate(columns, axis=1)

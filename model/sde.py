@@ -1,13 +1,14 @@
 """The prior SDE, dz = (f(z, c) - r z) dt + g(z, c) dW, with diagonal noise and control c."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from model.dynamics import Dynamics, State, Step
-from model.encoder import CONTEXT, Encoding
+from model.dynamics import Dynamics, Step
 
 SPEED = 4.0
 """The drift's and the diffusion's scale per horizon, so that weights stay of order one."""
@@ -17,24 +18,35 @@ Coefficients = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """From a state and a control to the drift and the diffusion, each over `SPEED`."""
 
 
+class Weights(NamedTuple):
+    """As a step uses them. A pair is a layer's matrix and bias."""
+
+    first: Tensor
+    second: tuple[Tensor, Tensor]
+    drift: tuple[Tensor, Tensor]
+    diffusion: tuple[Tensor, Tensor]
+    rate: Tensor
+    floor: Tensor
+    scale: Tensor
+
+
 class LatentSDE(Dynamics):
     """Drift and diffusion share two hidden layers: at these sizes, time goes to each operation.
 
-    The first `traits` dimensions stand still. They hold the patient's sensitivities to treatments.
+    The first `traits` dimensions stand still. They hold what is particular to the patient, such as
+    their sensitivity to a treatment.
     """
 
+    diffuses = True
     fastest: Tensor
     moving: Tensor
+    scale: Tensor
+    """Of each dimension's drift and diffusion, so that training moves a quiet one gently."""
 
     def __init__(
         self, *, latent: int, hidden: int, exposures: int, steps: int, traits: int = 0
     ) -> None:
-        super().__init__()
-        self.size = latent
-        self.context = nn.Linear(CONTEXT, hidden)
-        self.exposure = nn.Parameter(torch.zeros(hidden, exposures))
-        # A history fixes a sum, such as a baseline plus a passing change, better than its parts.
-        self.mixing = nn.Parameter(torch.eye(latent))
+        super().__init__(latent=latent, control=hidden, exposures=exposures)
         self.first = nn.Linear(latent, hidden, bias=False)
         self.second = nn.Linear(hidden, hidden)
         self.drift = nn.Linear(hidden, latent)
@@ -42,6 +54,7 @@ class LatentSDE(Dynamics):
         rates = torch.linspace(-5, -0.5, latent - traits)
         self.reversion = nn.Parameter(torch.cat([torch.zeros(traits), rates]))
         self.register_buffer("moving", (torch.arange(latent) >= traits).float(), persistent=False)
+        self.register_buffer("scale", torch.ones(latent))
         # Below one per step, reversion alone cannot make Euler's method overshoot.
         self.register_buffer("fastest", torch.tensor(float(steps)))
         with torch.no_grad():
@@ -50,34 +63,35 @@ class LatentSDE(Dynamics):
             self.diffusion.weight.mul_(0.1)
             self.diffusion.bias.copy_(self.reversion / 2 - 1)
 
-    def start(self, encoding: Encoding, noise: Tensor) -> State:
-        return encoding.mean[:, None] + linear(encoding.spread[:, None] * noise, self.mixing)
+    @torch.no_grad()
+    def revert_at(self, dimension: int, rate: float, drift: float = 0.0) -> None:
+        """Make a dimension an Ornstein-Uhlenbeck process of unit variance, with an added drift."""
+        steps = float(self.fastest)
+        lost = min(-math.expm1(-rate / steps), 0.95)
+        scale = self.scale[dimension] = math.sqrt(lost * (2 - lost) * steps)
+        self.reversion[dimension] = math.log(lost / (1 - lost))
+        self.diffusion.bias[dimension] = -math.log(SPEED - 1)
+        self.drift.bias[dimension] = min(max(drift / (SPEED * scale), -3), 3)
 
-    def control(self, context: Tensor, exposure: Tensor) -> Tensor:
-        control: Tensor = self.context(context)[:, None] + linear(exposure, self.exposure)
-        return control[:, :, None]
-
-    def exposure_parameters(self) -> list[Tensor]:
-        return [self.exposure]
-
-    def coefficients(self) -> Coefficients:
-        moving, first, second = (
-            self.moving,
+    def weights(self) -> Weights:
+        scale = self.scale * self.moving
+        return Weights(
             self.first.weight,
             (self.second.weight, self.second.bias),
+            (self.drift.weight * scale[:, None], self.drift.bias * scale),
+            (self.diffusion.weight, self.diffusion.bias),
+            rate=self.reversion.sigmoid() * self.moving * (self.fastest / -SPEED),
+            floor=self.scale * _FLOOR,
+            scale=scale,
         )
-        rate = self.reversion.sigmoid() * moving * (self.fastest / -SPEED)
-        to_drift = self.drift.weight * moving[:, None], self.drift.bias * moving
-        to_diffusion = (
-            self.diffusion.weight * moving[:, None],
-            self.diffusion.bias * moving + 20 * (moving - 1),
-        )
-        floor = torch.full_like(rate, _FLOOR)
+
+    def coefficients(self) -> Coefficients:
+        first, second, to_drift, to_diffusion, rate, floor, scale = self.weights()
 
         def at(state: Tensor, control: Tensor) -> tuple[Tensor, Tensor]:
             hidden = linear(linear(state, first).add_(control).relu_(), *second).relu_()
             drift = linear(hidden, *to_drift).addcmul_(state, rate)
-            return drift, linear(hidden, *to_diffusion).sigmoid_() + floor
+            return drift, torch.addcmul(floor, linear(hidden, *to_diffusion).sigmoid_(), scale)
 
         return at
 

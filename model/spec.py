@@ -10,7 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from model.errors import SpecError
 
 Family = Literal["gaussian", "student_t", "lognormal", "poisson", "ordinal", "categorical"]
-Objective = Literal["rollout", "filter", "record", "elbo"]
+Objective = Literal["rollout", "filter", "elbo"]
+Conditioning = Literal["encoder", "filter", "posterior"]
 TimeUnit = Literal["s", "min", "h", "d", "wk", "mo", "a"]
 Positive = Annotated[float, Field(gt=0)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -26,6 +27,8 @@ SECONDS: dict[str, float] = {
 }
 RESERVED = ("start", "end")
 MAX_STEPS = 1000
+KINETIC_TRAITS = 5
+"""Dimensions of the state that a compartment model takes."""
 
 
 def fold(label: str) -> str:
@@ -104,25 +107,34 @@ class Treatment(Section):
 class ModelSettings(Section):
     """What is left as None is set from the data when training starts."""
 
-    dynamics: Literal["sde"] = "sde"
+    dynamics: Literal["sde", "ode", "lstm"] = "sde"
+    conditioning: Literal["encoder", "filter"] | None = None
+    control: Literal["compartments", "identity"] = "compartments"
     solver: Literal["fast", "torchsde"] = "fast"
     step: Positive | None = None
     history: Positive | None = None
     latent: Annotated[int, Field(ge=1, le=64)] | None = None
     hidden: Annotated[int, Field(ge=4, le=1024)] | None = None
     encoder: Annotated[int, Field(ge=4, le=1024)] | None = None
-    members: Annotated[int, Field(ge=1, le=16)] = 1
+    posterior_width: Annotated[int, Field(ge=4, le=1024)] = 32
+    posterior_layers: Annotated[int, Field(ge=1, le=4)] = 1
+    posterior_start: Positive | None = None
+    members: Annotated[int, Field(ge=1, le=16)] | None = None
 
 
 class TrainingSettings(Section):
     objective: Objective | None = None
     steps: Annotated[int, Field(ge=1)] | None = None
     batch: Annotated[int, Field(ge=1, le=4096)] | None = None
-    learning_rate: Positive = 4e-3
-    weight_decay: Annotated[float, Field(ge=0)] = 0.1
+    shards: Annotated[int, Field(ge=1, le=1024)] | None = None
+    learning_rate: Positive | None = None
+    decay: Literal["cosine", "exponential"] = "cosine"
+    kl_cycles: Annotated[int, Field(ge=0)] = 0
+    weight_decay: Annotated[float, Field(ge=0)] | None = None
     dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
-    patience: Annotated[int, Field(ge=1)] = 8
+    patience: Annotated[int, Field(ge=1)] = 4
     validation: Annotated[float, Field(gt=0, lt=1)] = 0.15
+    cross_validate: bool | None = None
 
 
 class Spec(Section):
@@ -157,14 +169,42 @@ class Spec(Section):
                 'the "rollout" objective learns a reactive treatment\'s effect backwards. Leave '
                 '`objective` out or, if dosing never reacts, set `assignment = "scheduled"`'
             )
-        if self.model.step and not 1 <= self.horizon / self.model.step <= MAX_STEPS:
-            raise ValueError(f"`model.step` must divide the horizon into 1 to {MAX_STEPS} steps")
+        self._check_settings()
         return self
+
+    def _check_settings(self) -> None:
+        model, filtered = self.model, self.conditioning == "filter"
+        if model.step and not 1 <= self.horizon / model.step <= MAX_STEPS:
+            raise ValueError(f"`model.step` must divide the horizon into 1 to {MAX_STEPS} steps")
+        if model.conditioning and self.objective == "elbo":
+            raise ValueError('the "elbo" objective conditions by its posterior: no `conditioning`')
+        if filtered and self.objective != "filter":
+            raise ValueError('`kinetics` and "filter" conditioning need the "filter" objective')
+        if self.kinetics and not filtered:
+            raise ValueError('`kinetics` needs the "filter" objective and "filter" conditioning')
+        if model.latent and model.latent <= KINETIC_TRAITS * len(self.kinetics):
+            raise ValueError(f"`model.latent` must exceed {KINETIC_TRAITS} for each `kinetics`")
+        if model.dynamics == "lstm" and self.objective == "filter":
+            raise ValueError(
+                'the "filter" objective, the default for reactive treatments, cannot train "lstm" '
+                'dynamics. Use "sde" or "ode", or set `objective = "elbo"`'
+            )
+        if model.dynamics != "sde" and filtered:
+            raise ValueError('`kinetics` and "filter" conditioning need "sde" dynamics')
+        if model.dynamics != "sde" and model.solver == "torchsde":
+            raise ValueError('the "torchsde" solver is for "sde" dynamics only')
+        declared = self.kinetics or any(each.effects for each in self.treatments.values())
+        if model.control == "identity" and declared:
+            raise ValueError('`effects` and `kinetics` need `control = "compartments"`')
+        if self.training.cross_validate and model.members == 1:
+            raise ValueError("`cross_validate` needs two or more `members`: one for each fold")
 
     def _check_treatment(self, name: str, treatment: Treatment) -> None:
         for outcome in treatment.effects:
             if outcome not in self.outcomes or self.outcomes[outcome].family == "categorical":
                 raise ValueError(f'{name} has an effect on "{outcome}", not an ordered outcome')
+            if self.outcomes[outcome].kinetics == name:
+                raise ValueError(f"the `kinetics` of {outcome} give the effect of {name} already")
         if treatment.weight is not None:
             weight = self.covariates.get(treatment.weight)
             if weight is None or weight.levels or weight.unit not in (None, "kg"):
@@ -186,12 +226,30 @@ class Spec(Section):
 
     @property
     def objective(self) -> Objective:
-        return self.training.objective or ("filter" if self.reactive else "rollout")
+        filtered = self.reactive or self.kinetics or self.model.conditioning == "filter"
+        return self.training.objective or ("filter" if filtered else "rollout")
+
+    @cached_property
+    def kinetics(self) -> dict[str, str]:
+        """Each outcome that is a concentration, with its treatment."""
+        return {name: each.kinetics for name, each in self.outcomes.items() if each.kinetics}
+
+    @property
+    def conditioning(self) -> Conditioning:
+        """How a history becomes the state at the origin."""
+        if self.objective == "elbo":
+            return "posterior"
+        return self.model.conditioning or ("filter" if self.kinetics else "encoder")
 
     @property
     def modelled(self) -> dict[str, Variable]:
-        """What the decoder predicts. Any input may have driven reactive dosing."""
-        return self.measured if self.reactive else dict(self.outcomes)
+        """What the decoder predicts.
+
+        Any input may have driven reactive dosing, and only an encoder can read one that it is not
+        also asked to predict.
+        """
+        everything = self.reactive or self.conditioning != "encoder"
+        return self.measured if everything else dict(self.outcomes)
 
     @property
     def steps(self) -> int:
@@ -205,7 +263,7 @@ class Spec(Section):
 
     @property
     def memory(self) -> float:
-        """How far before the origin doses still count: the slowest compartment has emptied."""
+        """How far before the origin doses still count."""
         return self.history + 12 * self.horizon
 
 

@@ -167,7 +167,7 @@ def _codes(scaler: Scaler, pooled: Pooled) -> Floats:
 def _fill(times: Floats, counts: Ints, step: float) -> tuple[Floats, Ints]:
     """Split each gap evenly into steps. Returns the new times and where the old slots went."""
     gaps = np.diff(times, axis=1, prepend=0.0)
-    pieces = np.ceil(gaps / step - 1e-6).astype(np.int64)
+    pieces = np.ceil(gaps / step - 1e-3).astype(np.int64)
     pieces = np.maximum(pieces, (np.arange(times.shape[1]) < counts[:, None]) | (gaps > 0))
     moved = np.cumsum(pieces, axis=1) - 1
     owner, rank = spread_out(pieces.ravel())

@@ -57,6 +57,7 @@ sex = { levels = ["female", "male"] }
 step = 1
 history = 12
 latent = 6
+members = 1
 
 [training]
 steps = 20

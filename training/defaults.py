@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,15 @@ from model.errors import TrainingError
 from model.manifest import Seen
 from model.record import Floats, Readings, Record
 from model.scaling import Scale, family, link
-from model.spec import Spec
+from model.spec import KINETIC_TRAITS, Spec
+from training.cohort import Cohort
+
+_LONGEST_HISTORY = 10
+"""In horizons."""
+_FOLLOWED = 64
+"""The most moments of measurement in a record that the filter follows by default."""
+_FEW_PATIENTS, _FEW_READINGS = 150, 50_000
+"""Below both, one validation split would be too small to trust and too much to spare."""
 
 
 def rounded(value: float, digits: int = 3, direction: int = 0) -> float:
@@ -63,29 +72,74 @@ def fit_scales(spec: Spec, values: dict[str, Floats]) -> dict[str, Scale]:
     return scales
 
 
-def settle(spec: Spec, records: Sequence[Record]) -> Spec:
-    """The spec with every size and setting filled in."""
+def _follows_records(spec: Spec, records: Sequence[Record], length: float) -> bool:
+    """Whether the filter should condition a model with treatments, in place of an encoder.
+
+    It finds each patient's sensitivities and it keeps regimens apart from the levels they lead to,
+    which an encoder does not. But it takes readings one at a time, so they have to be few.
+    """
+    if not spec.treatments or spec.inputs or len(spec.outcomes) > 4:
+        return False
+    if spec.model.dynamics != "sde" or spec.training.objective not in (None, "filter"):
+        return False
+    moments = np.quantile([len(outcome_times(spec, record)) for record in records], 0.9)
+    reach = spec.model.history or _LONGEST_HISTORY * spec.horizon
+    return bool(moments <= _FOLLOWED and length <= reach)
+
+
+def _sizes(spec: Spec, readings: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's and training's settings that depend on how the state is conditioned."""
+    small, effort = readings < 5000, math.sqrt(readings)
+    model = {"hidden": 32, "encoder": 32 if small else 128 if spec.inputs else 64}
+    if spec.conditioning == "filter":
+        plain = len(spec.modelled) - len(spec.kinetics)
+        latent = 1 + (KINETIC_TRAITS + 1) * len(spec.kinetics) + 3 * plain
+        latent += 2 * len(spec.treatments) * (plain > 0 or len(spec.treatments) > 1)
+        latent += -latent % 4 * (latent > 8)  # Matrix products are much slower at odd sizes.
+        steps = np.clip(round(1.5 * effort, -1), 80, 600)
+        training = {"batch": 32 if small else 64, "learning_rate": 1e-2, "weight_decay": 0.0}
+        return model | {"latent": min(latent, 64)}, training | {"steps": int(steps)}
+    regularised = bool(spec.inputs) and not spec.reactive
+    return model | {"latent": min(4 + 4 * len(spec.modelled), 16)}, {
+        "steps": int(np.clip(round(3 * effort, -2), 300, 1500)),
+        "batch": 32 if small or spec.objective == "elbo" else 128,
+        "learning_rate": 7e-3 if regularised else 4e-3,
+        "weight_decay": 0.3 if regularised else 0.1,
+        "dropout": 0.25 if regularised else 0.0,
+    }
+
+
+def settle(spec: Spec, cohort: Cohort, processes: int = 1) -> Spec:
+    """The spec with every size and setting filled in. `cohort` holds no test patient."""
+    records, patients = cohort.records, len(set(cohort.patients))
     between = gaps(spec, records)
     usual_gap = float(np.quantile(between, 0.4)) if len(between) else spec.horizon
-    steps = int(np.clip(round(spec.horizon / usual_gap), 12, 32))
+    # Compartments are solved in closed form, which leaves the steps only a residual to follow.
+    steps = int(np.clip(round(spec.horizon / usual_gap), 6, 8 if spec.kinetics else 32))
     length = float(np.quantile([record.end - record.first for record in records], 0.9))
+    horizons = np.clip(math.ceil(length / spec.horizon - 1e-6), 1, _LONGEST_HISTORY)
     readings = sum(int((r.readings.variable < len(spec.outcomes)).sum()) for r in records)
-    small = readings < 5000
-    model = {
-        "step": spec.horizon / (spec.steps if spec.model.step else steps),
-        "history": spec.horizon * float(np.clip(math.ceil(length / spec.horizon - 1e-6), 1, 10)),
-        "latent": min(4 + 4 * len(spec.modelled), 16),
-        "hidden": 32,
-        "encoder": 32 if small else 128 if spec.inputs else 64,
+    if spec.kinetics or _follows_records(spec, records, length):
+        spec = _filled(spec, {"conditioning": "filter"}, {})
+
+    few = patients < _FEW_PATIENTS and readings < _FEW_READINGS and not cohort.marked("validation")
+    folds = spec.training.cross_validate
+    folds = few and spec.model.members != 1 if folds is None else folds
+    model, training = _sizes(spec, readings)
+    model |= {
+        "history": spec.horizon * float(horizons),
+        "members": min(4, patients) if folds else 1,
     }
-    training = {
-        "objective": spec.objective,
-        "steps": int(np.clip(round(3 * math.sqrt(readings), -2), 300, 1500)),
-        "batch": 32 if small or spec.objective == "elbo" else 128,
-        "dropout": 0.15 if spec.inputs and not spec.reactive else 0.0,
-    }
-    model |= spec.model.model_dump(exclude_none=True, exclude={"step"})
-    training |= spec.training.model_dump(exclude_none=True)
+    training |= {"objective": spec.objective, "shards": processes, "cross_validate": folds}
+    settled = _filled(spec, model, {"dropout": 0.0} | training).model_dump()
+    settled["model"]["step"] = spec.horizon / (spec.steps if spec.model.step else steps)
+    return Spec.model_validate(settled)
+
+
+def _filled(spec: Spec, model: dict[str, Any], training: dict[str, Any]) -> Spec:
+    """What the spec sets itself stays."""
+    model = model | spec.model.model_dump(exclude_none=True)
+    training = training | spec.training.model_dump(exclude_none=True)
     return Spec.model_validate(spec.model_dump() | {"model": model, "training": training})
 
 

@@ -39,7 +39,7 @@ def progress() -> Iterator[Report]:
 
 
 def _cells(score: Score) -> list[str]:
-    errors = (score.rmse, score.last_value_rmse, score.crps, score.last_value_crps)
+    errors = (score.rmse, score.last_value_rmse, score.crps, score.last_value_crps, score.nll)
     shares = (score.coverage_50, score.coverage_90, score.accuracy)
     return [
         score.outcome,
@@ -47,6 +47,7 @@ def _cells(score: Score) -> list[str]:
         str(score.readings),
         *("" if each is None else f"{each:.4g}" for each in errors),
         *("" if each is None else f"{each:.1%}" for each in shares),
+        "" if score.entropy is None else f"{score.entropy:.3f}",
     ]
 
 
@@ -54,9 +55,9 @@ def show_evaluation(spec: Spec, evaluation: Evaluation) -> None:
     out, table = console(), Table(box=None, pad_edge=False)
     table.add_column("outcome")
     headers = [f"lead ({spec.time_unit})", "readings", "RMSE", "last value", "CRPS", "last value"]
-    headers += ["in 50%", "in 90%"]
+    headers += ["NLL", "in 50%", "in 90%"]
     if any(score.accuracy is not None for score in evaluation.overall):
-        headers.append("accuracy")
+        headers += ["accuracy", "entropy"]
     for header in headers:
         table.add_column(header, justify="right")
     for overall in evaluation.overall:

@@ -1,5 +1,6 @@
 """The effect report: what each treatment was learned to do, and whether the data could tell."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,10 +27,17 @@ _MOMENTS = 6000
 _LAGS = 24
 
 
+def _coarse(value: float, patients: int, direction: int = 0) -> float:
+    """Two digits. From a handful of patients only a power of ten, since more would be their own."""
+    if patients >= _LEAST_PATIENTS or not value:
+        return rounded(value, 2, direction)
+    return 10.0 ** (math.ceil if direction else round)(math.log10(value))
+
+
 def _limits(found: Sequence[tuple[float, float]]) -> DoseLimits:
     level = min(0.99, 1 - 1 / (len(found) + 1))
     step, horizon = np.quantile(found, level, axis=0).tolist() if found else (0.0, 0.0)
-    return DoseLimits(step=rounded(step, 2, 1), horizon=rounded(horizon, 2, 1))
+    return DoseLimits(step=_coarse(step, len(found), 1), horizon=_coarse(horizon, len(found), 1))
 
 
 def _one_hot(index: Floats, size: int) -> Floats:
@@ -92,8 +100,8 @@ def describe_dosing(
         loads = [peaks(spec, courses[at]) for at in sample]
         weights = [weight(spec, name, records[at]) for at in sample]
         scaled = [(a / kg, b / kg) for (a, b), kg in zip(loads, weights, strict=True) if kg]
-        amount = rounded(float(np.median(every.amount)), 2) if treated else 0.0
-        duration = rounded(float(np.median(every.duration)), 2) if treated else 0.0
+        amount = _coarse(float(np.median(every.amount)), count) if treated else 0.0
+        duration = _coarse(float(np.median(every.duration)), count) if treated else 0.0
         share, squares = _unexplained(scaler, records, index) if treated else (0.0, 0.0)
         # A long infusion is compared by what it gives in one step.
         in_step = amount / max(duration * spec.steps / spec.horizon, 1)

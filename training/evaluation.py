@@ -1,5 +1,6 @@
 """Scoring a model's forecasts on held-out records, beside the last value."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from model.conditioning import condition
+from model.emissions.continuous import Gaussian, LogNormal
 from model.emissions.levels import Levels, Ordinal
 from model.ensemble import Ensemble
 from model.filter import balanced, run_filter
@@ -16,7 +18,8 @@ from model.manifest import Evaluation, Score
 from model.noise import uniform
 from model.paths import OutcomePaths
 from model.record import Floats, Ints, Readings, Window
-from model.timeline import Pooled, Timeline, relative
+from model.scaling import Scaler
+from model.timeline import Observed, Pooled, Timeline, relative
 from training.scores import coverage, crps, empirical_crps
 
 _FILTER_PATHS = 128
@@ -24,7 +27,7 @@ _FILTER_PATHS = 128
 _MOST_READINGS = 2000
 """Scored from one origin. Denser records are thinned evenly."""
 _PARTS = 4
-_SCORES = ("value", "mean", "crps", "correct", "before", "through", "last_value")
+_SCORES = ("value", "mean", "crps", "nll", "correct", "entropy", "before", "through", "last_value")
 _COLUMNS = ("window", "outcome", "time", "lead", *_SCORES)
 
 
@@ -59,7 +62,18 @@ def _since_last_reading(paths: OutcomePaths, slots: Ints, leads: Floats) -> Outc
     return OutcomePaths(emission, parameters, paths.shift, survival, paths.seed)
 
 
-def _judge(paths: OutcomePaths, readings: Readings) -> dict[str, Floats]:
+def _surprise(scaler: Scaler, paths: OutcomePaths, readings: Readings) -> Floats:
+    """Minus the log of each reading's density in its own unit, or of its probability."""
+    low, high = (torch.as_tensor(each).float()[:, None] for each in scaler.bounds(readings))
+    log_prob = paths.emission.log_prob(paths.parameters, Observed(low, high, low))
+    nll: Floats = (math.log(log_prob.shape[1]) - log_prob.logsumexp(1)).double().numpy()
+    if isinstance(paths.emission, Gaussian):
+        stretch = readings.value if isinstance(paths.emission, LogNormal) else 1.0
+        nll += np.log(paths.emission.spread * stretch) * (readings.low == readings.high)
+    return nll
+
+
+def judge(scaler: Scaler, paths: OutcomePaths, readings: Readings) -> dict[str, Floats]:
     """Row i of `paths` against reading i."""
     rows, exact = np.arange(len(readings)), readings.low == readings.high
     value, nothing = np.where(exact, readings.low, np.nan), np.full(len(rows), np.nan)
@@ -69,21 +83,26 @@ def _judge(paths: OutcomePaths, readings: Readings) -> dict[str, Floats]:
             "value": value,
             "mean": ordered.mean(axis=1),
             "crps": crps(ordered, value),
+            "nll": _surprise(scaler, paths, readings),
             "correct": nothing,
+            "entropy": nothing,
             "before": (ordered < readings.low[:, None]).mean(axis=1),
             "through": (ordered <= readings.high[:, None]).mean(axis=1),
         }
     chances = paths.probabilities("reading").mean(axis=-1, dtype=np.float64)
     levels, seen = np.arange(chances.shape[1]), value.astype(np.int64)
-    correct, at_most = (chances.argmax(axis=1) == seen) * 1.0, chances.cumsum(axis=1)
-    if not isinstance(paths.emission, Ordinal):
-        unscored = dict.fromkeys(("mean", "crps", "before", "through"), nothing)
-        return {"value": value, "correct": correct, **unscored}
-    return {
+    at_most = chances.cumsum(axis=1)
+    named = {
         "value": value,
+        "nll": -np.log(chances[rows, seen].clip(min=1e-12)),
+        "correct": (chances.argmax(axis=1) == seen) * 1.0,
+        "entropy": -(chances * np.log(chances.clip(min=1e-12))).sum(axis=1),
+    }
+    if not isinstance(paths.emission, Ordinal):
+        return named | dict.fromkeys(("mean", "crps", "before", "through"), nothing)
+    return named | {
         "mean": chances @ levels,
         "crps": ((at_most - (levels >= seen[:, None])) ** 2).sum(axis=1),
-        "correct": correct,
         "before": at_most[rows, seen] - chances[rows, seen],
         "through": at_most[rows, seen],
     }
@@ -100,7 +119,10 @@ def _last_values(window: Window, variable: int, times: Floats, assimilated: bool
     return np.append(means, np.nan)[moments.searchsorted(made) - 1]
 
 
-def _score_window(ensemble: Ensemble, window: Window) -> Iterator[dict[str, Floats]]:
+def predict_readings(
+    ensemble: Ensemble, window: Window
+) -> Iterator[tuple[int, Readings, OutcomePaths]]:
+    """For each outcome: its index, its readings within a horizon, and a row of paths for each."""
     spec = ensemble.spec
     pooled = Pooled.of(spec, [window], 0.0, 1.0)
     pooled = pooled[pooled.readings.variable < len(spec.modelled)]
@@ -116,10 +138,16 @@ def _score_window(ensemble: Ensemble, window: Window) -> Iterator[dict[str, Floa
     for variable in np.unique(readings.variable[readings.variable < len(spec.outcomes)]).tolist():
         mine = readings.variable == variable
         own, leads = readings[mine], relative(spec, readings.time[mine], window.origin)
-        yield _judge(_since_last_reading(predicted[variable], slots[mine], leads), own) | {
+        yield variable, own, _since_last_reading(predicted[variable], slots[mine], leads)
+
+
+def _score_window(ensemble: Ensemble, window: Window) -> Iterator[dict[str, Floats]]:
+    spec = ensemble.spec
+    for variable, own, paths in predict_readings(ensemble, window):
+        yield judge(ensemble.scaler, paths, own) | {
             "outcome": np.full(len(own), variable),
             "time": own.time,
-            "lead": leads * spec.horizon,
+            "lead": relative(spec, own.time, window.origin) * spec.horizon,
             "last_value": _last_values(window, variable, own.time, spec.reactive),
         }
 
@@ -169,7 +197,9 @@ def summarise(scored: pl.DataFrame, outcome: str, after: float, until: float) ->
         readings=len(rows),
         rmse=rmse,
         crps=_mean(column["crps"]),
+        nll=_mean(column["nll"]),
         accuracy=_mean(column["correct"]),
+        entropy=_mean(column["entropy"]),
         coverage_50=_mean(coverage(before, through, 0.5)),
         coverage_90=_mean(coverage(before, through, 0.9)),
         last_value_rmse=last_rmse,

@@ -4,25 +4,28 @@ import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from model.errors import TrainingError
 from model.network import Network
 from model.scaling import Scaler
-from model.timeline import as_tensor
-from training.linear_start import linear_start
 from training.objectives import LOSSES, Chance, validation_loss
 from training.sampling import Origins
+from training.schedules import kl_weight, learning_rate
+from training.sharding import ALONE, Share
+from training.start import start
 
-_CHECKS = 20
+_CHECKS = 10
 """Validations in a run that is not stopped early."""
-_VALIDATION_BATCHES = 12
+_VALIDATION_BATCH, _VALIDATION_BATCHES = 128, 12
+_AMPLE = 300
+_STARTING = 20_000
+"""The most records that the starting weights are fitted to."""
 _SETTLING = 0.4
-"""For this share of the steps effects stay at their linear estimate, while the rest learns to
+"""For this share of the steps effects stay at their linear estimate, while an encoder learns to
 read a history. Until it can, the doses would be credited with what it misses."""
 _MOST_FAILURES = 10
 """Steps in a row whose loss or gradient is not finite, before the fit is given up."""
@@ -37,8 +40,40 @@ class Position:
     failures: int = 0
 
 
+def _one_gradient(network: Network) -> Tensor:
+    """A vector of which every parameter's gradient is a view, to be summed and clipped at once."""
+    parameters = list(network.parameters())
+    gradient = parameters[0].new_zeros(sum(each.numel() for each in parameters))
+    for each, part in zip(parameters, gradient.split([p.numel() for p in parameters]), strict=True):
+        each.grad = part.view_as(each)
+    return gradient
+
+
+def _groups(network: Network, records: int) -> list[dict[str, Any]]:
+    """The networks' matrices, which decay, and everything else.
+
+    Where training starts from a fitted model, the matrices only add to it. They learn more slowly
+    the fewer the records, or they would know each by its covariates before the rest had settled.
+    """
+    matrices = [m.weight for m in network.modules() if isinstance(m, torch.nn.Linear)]
+    pace = 1.0
+    if network.spec.conditioning == "filter":
+        matrices = [each for each in matrices if each is not network.decoder.state.weight]
+        matrices += [network.dynamics.exposure, network.dynamics.mixing]
+        pace = min(records / _AMPLE, 1)
+    taken = {id(matrix) for matrix in matrices}
+    others = [each for each in network.parameters() if id(each) not in taken]
+    return [
+        {"params": matrices, "weight_decay": network.spec.training.weight_decay, "pace": pace},
+        {"params": others, "weight_decay": 0.0, "pace": 1.0},
+    ]
+
+
 class Fitter:
-    """Each step draws its randomness from (seed, member, step), so resuming changes nothing."""
+    """Each step draws its randomness from (seed, member, step, shard).
+
+    So neither resuming nor the number of processes that share the shards changes anything.
+    """
 
     def __init__(
         self,
@@ -48,37 +83,29 @@ class Fitter:
         *,
         key: tuple[int, int],
         device: torch.device,
+        share: Share = ALONE,
     ) -> None:
-        self.training, self.validation, self.key = training, validation, key
+        self.training, self.validation, self.key, self.share = training, validation, key, share
         settings = self.settings = scaler.spec.training
-        self.steps, self.batch = settings.steps or 1, settings.batch or 1
+        self.steps, self.shards = settings.steps or 1, settings.shards or 1
+        self.batch = settings.batch or 1
         chance = Chance.seeded(*key)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.set_state(chance.torch.get_state())
             self.network = Network(scaler).to(device)
-        self._measure_exposure(chance.numpy)
+        records = training.records
+        start(
+            self.network,
+            records[:: len(records) // _STARTING + 1],
+            training.draw(1024, chance.numpy),
+        )
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
-        matrices = [m.weight for m in self.network.modules() if isinstance(m, torch.nn.Linear)]
-        decayed = {id(matrix) for matrix in matrices}
-        others = [each for each in self.network.parameters() if id(each) not in decayed]
-        groups = [{"params": matrices}, {"params": others, "weight_decay": 0.0}]
+        self.gradient = _one_gradient(self.network)
         self.optimiser = torch.optim.AdamW(
-            groups, betas=(0.9, 0.99), weight_decay=settings.weight_decay, fused=True
+            _groups(self.network, len(records)), betas=(0.9, 0.99), fused=True
         )
         self.position = Position()
-
-    @torch.no_grad()
-    def _measure_exposure(self, random: np.random.Generator) -> None:
-        """Scale each compartment by its size among patients who had the treatment."""
-        compartments, windows = self.network.compartments, self.training.draw(2048, random)
-        level = compartments(windows, random.random((len(windows), 4))).level
-        treated = (level.amax(1) > 0).sum(0).clamp(min=1)
-        size = (level.square().mean(1).sum(0) / treated).sqrt()
-        compartments.typical.copy_(torch.where(size > 0, size, 1.0))
-        if compartments.channels:
-            weights = as_tensor(linear_start(self.network, self.training.records), size.device)
-            self.network.decoder.response.start_from(weights, compartments)
 
     @property
     def done(self) -> bool:
@@ -109,25 +136,35 @@ class Fitter:
             "written. Give each outcome a plausible `range`, or lower `training.learning_rate`."
         )
 
+    def differentiate(self, step: int) -> tuple[float, float]:
+        """Fill `gradient` from every process's shards. Returns the loss and its readings."""
+        network, sums = self.network, torch.zeros(2, dtype=torch.float64)
+        self.gradient.zero_()
+        for shard in range(self.share.rank, self.shards, self.share.processes):
+            chance = Chance.seeded(*self.key, step + 1, shard)
+            windows = self.training.draw(math.ceil(self.batch / self.shards), chance.numpy)
+            loss = LOSSES[network.spec.objective](network, windows, chance)
+            if loss.readings:
+                (loss.total - (1 - kl_weight(self.settings, step)) * loss.divergence).backward()
+                sums += torch.tensor([loss.total.item(), loss.readings])
+        total, readings = self.share.add_up(sums).tolist()
+        self.share.add_up(self.gradient).div_(max(readings, 1))
+        return total, readings
+
     def learn(self, step: int) -> bool:
         """Take one step, unless its loss or gradient is not finite."""
-        chance, network = Chance.seeded(*self.key, step + 1), self.network
-        loss = LOSSES[network.spec.objective](
-            network, self.training.draw(self.batch, chance.numpy), chance
-        )
-        if not loss.readings:
+        network, (total, readings) = self.network, self.differentiate(step)
+        if not readings:
             return True
-        self.optimiser.zero_grad()
-        (loss.total / loss.readings).backward()
-        if step < _SETTLING * self.steps:
-            network.hold_effects()
-        norm = torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-        if not (loss.total.isfinite() and norm.isfinite()):
+        if network.spec.conditioning == "encoder" and step < _SETTLING * self.steps:
+            for parameter in network.effect_parameters():
+                cast(Tensor, parameter.grad).zero_()
+        norm = float(self.gradient.norm())
+        if not math.isfinite(total + norm):
             return False
-        warmth = min((step + 1) / (0.03 * self.steps), 1)
-        cooling = 0.05 + 0.95 * (1 + math.cos(math.pi * step / self.steps)) / 2
+        self.gradient.div_(max(norm, 1))
         for group in self.optimiser.param_groups:
-            group["lr"] = self.settings.learning_rate * warmth * cooling
+            group["lr"] = learning_rate(self.settings, step) * group["pace"]
         self.optimiser.step()
         with torch.no_grad():
             # The average spans about the last eighth of the steps so far.
@@ -138,13 +175,16 @@ class Fitter:
     @torch.no_grad()
     def _validate(self) -> float:
         """On the same windows and noise each time, so that differences are the weights' own."""
-        total = readings = 0.0
-        size = max(self.batch, 64)
-        for batch in range(min(_VALIDATION_BATCHES, math.ceil(len(self.validation.anchor) / size))):
+        sums, size = torch.zeros(2, dtype=torch.float64), _VALIDATION_BATCH
+        whole = self.network.spec.conditioning == "filter"
+        count = 2 * len(self.validation.records) if whole else self.validation.count
+        batches = min(_VALIDATION_BATCHES, math.ceil(count / size))
+        for batch in range(self.share.rank, batches, self.share.processes):
             chance = Chance.seeded(batch)
             loss = validation_loss(self.average, self.validation.draw(size, chance.numpy), chance)
-            total, readings = total + float(loss.total), readings + loss.readings
-        return total / max(readings, 1)
+            sums += torch.tensor([float(loss.total), loss.readings])
+        total, readings = self.share.add_up(sums).tolist()
+        return float(total / max(readings, 1))
 
     def _networks(self) -> dict[str, Network]:
         return {"network": self.network, "average": self.average, "best": self.best}

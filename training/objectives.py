@@ -10,7 +10,7 @@ from torch import Tensor
 from model.conditioning import condition, follow_with_filter, follow_with_posterior
 from model.encoder import Dropout, Encoding
 from model.filter import balanced, run_filter
-from model.history import known
+from model.history import known, read_history
 from model.network import Network
 from model.noise import Noise, uniform
 from model.record import Window
@@ -42,6 +42,8 @@ class Chance:
 class Loss:
     total: Tensor
     readings: float
+    divergence: Tensor | float = 0.0
+    """The part of the total that KL annealing turns down."""
 
 
 def future(network: Network, windows: Sequence[Window]) -> Pooled:
@@ -57,7 +59,8 @@ def _encode(network: Network, windows: Sequence[Window], chance: Chance) -> Enco
         return network.encode(windows, dropout=dropout)
     windows = hide_covariates(windows, chance.numpy)
     readings = hide_history(spec, known(network.scaler, windows), chance.numpy)
-    return network.encode(windows, readings=readings, dropout=dropout)
+    history = read_history(network.scaler, windows, readings, network.device)
+    return network.encode(windows, history, dropout)
 
 
 def _log_likelihood(network: Network, parameters: Tensor, timeline: Timeline) -> Tensor:
@@ -135,6 +138,9 @@ def _filtered(
 
 def filter_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
     """The negative log likelihood of each reading given all before it."""
+    if network.spec.conditioning == "filter":
+        hidden = windows if network.spec.reactive else hide_covariates(windows, chance.numpy)
+        return _whole_records(network, hidden, chance)
     encoding = _encode(network, windows, chance)
     state = network.dynamics.start(encoding, _ensemble_noise(network, len(windows), chance))
     return _filtered(network, windows, encoding.context, state, chance)
@@ -149,7 +155,7 @@ def _whole(spec: Spec, windows: Sequence[Window]) -> tuple[list[Window], float]:
     return [Window(w.record, end) for w, end in zip(windows, ends, strict=True)], reach
 
 
-def record_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
+def _whole_records(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
     """The filter likelihood of whole records.
 
     Where each patient keeps to one regimen, an encoder learns the level that the regimen leads to
@@ -162,25 +168,35 @@ def record_loss(network: Network, windows: Sequence[Window], chance: Chance) -> 
 
 
 def elbo_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
-    """The paper's bound, over whole records."""
-    whole, reach = _whole(network.spec, windows)
-    _, timeline, guided = follow_with_posterior(network, whole, reach, 2, chance.torch)
-    elbo = _log_likelihood(network, guided.parameters, timeline) - guided.divergence.mean(-1)
-    return Loss(-elbo.sum(), float(timeline.present.sum()))
+    """The paper's bound, over whole records.
+
+    Without diffusion, the posterior's only say is the start. Shown a whole record it would put the
+    future there, so it is shown the history and scored on the horizon too.
+    """
+    diffuses = network.dynamics.diffuses
+    seen, reach = _whole(network.spec, windows) if diffuses else (windows, network.spec.history)
+    context, timeline, guided = follow_with_posterior(network, seen, reach, 1, chance.torch)
+    likelihood = _log_likelihood(network, guided.parameters, timeline).sum()
+    readings, divergence = float(timeline.present.sum()), guided.divergence.sum()
+    if not diffuses:
+        ahead = _Rollouts(network, windows, chance)
+        parameters = roll(network, context, guided.last, ahead.course, ahead.noise(1)).parameters
+        likelihood += _log_likelihood(network, parameters, ahead.timeline) @ ahead.weight
+        readings += ahead.readings
+    return Loss(divergence - likelihood, readings, divergence)
 
 
 LOSSES: dict[Objective, Callable[[Network, Sequence[Window], Chance], Loss]] = {
     "rollout": rollout_loss,
     "filter": filter_loss,
-    "record": record_loss,
     "elbo": elbo_loss,
 }
 
 
 def validation_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
     """What stopping goes by. Rollouts under reactive doses would favour the confounded model."""
-    if network.spec.objective == "record":
-        return record_loss(network, windows, chance)
+    if network.spec.conditioning == "filter":
+        return _whole_records(network, windows, chance)
     if network.spec.reactive:
         start = _ensemble_noise(network, len(windows), chance)
         return _filtered(

@@ -4,14 +4,17 @@ import hashlib
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors
 import safetensors.torch
+from torch import Tensor
 
 from model.checkpoint import write_durably
 from model.errors import TrainingError
 from model.network import Network
 from model.record import Record
+from model.scaling import Scaler
 from model.spec import Spec
 from training.fit import Fitter, under
 
@@ -43,8 +46,10 @@ class Resume:
         on_cpu = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
         write_durably(self.path, safetensors.torch.save(on_cpu, {"itocast": json.dumps(notes)}))
 
-    def load(self, fitter: Fitter) -> list[tuple[Network, int]]:
-        """Put the fitter where it was, and return the finished members."""
+    def load(
+        self, scaler: Scaler
+    ) -> tuple[list[tuple[Network, int]], tuple[dict[str, Tensor], dict[str, Any]]]:
+        """The finished members, and the state of the fit in progress."""
         try:
             with safetensors.safe_open(self.path, "pt") as file:
                 notes = json.loads(file.metadata()["itocast"])
@@ -53,13 +58,12 @@ class Resume:
             raise TrainingError(f"{self.path} is damaged. Train without --resume.") from None
         if notes["run"] != self.run:
             raise TrainingError(
-                f"{self.path} is from a run with another spec, seed or data. Repeat that run's "
-                "command, or train without --resume."
+                f"{self.path} is from a run with another spec, seed or data, or other `shards`. "
+                "Repeat that run's command, or train without --resume."
             )
-        fitter.restore(tensors, notes["position"])
         finished = []
         for index, step in enumerate(notes["finished"]):
-            network = Network(fitter.network.scaler).requires_grad_(False)
+            network = Network(scaler).requires_grad_(False)
             network.load_state_dict(under(tensors, f"finished.{index}"))
             finished.append((network, step))
-        return finished
+        return finished, (tensors, notes["position"])

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
 from model.errors import TrainingError
-from model.record import Record, Window
+from model.record import Floats, Record, Window
 from model.spec import Spec
 from model.timeline import Pooled
 from training.defaults import gaps, outcome_times
+
+_KEPT = 20_000
+"""Records whose origins stay in memory."""
 
 
 class Origins:
@@ -21,32 +25,41 @@ class Origins:
 
     def __init__(self, spec: Spec, records: Sequence[Record]) -> None:
         self.spec, self.records = spec, records
-        anchors = []
-        for record in records:
-            times = outcome_times(spec, record)
-            # The first anchor has no history: time zero, or a moment before anything happened.
-            opening = record.first - 1e-5 * spec.horizon
-            if spec.time_zero and record.first > 0:
-                opening = 0.0
-            every = np.concatenate([[opening], times])[:-1]
-            anchors.append(every[times - every <= spec.horizon])
-        self.record = np.repeat(np.arange(len(records)), [len(each) for each in anchors])
-        if not len(self.record):
+        self._anchors = lru_cache(_KEPT)(self._find_anchors)
+        counts = np.array([len(self._anchors(index)) for index in range(len(records))])
+        self.count = int(counts.sum())
+        if not self.count:
             raise TrainingError(
                 "No outcome is read within one horizon of anything before it, so there is nothing "
                 "to forecast. Check the spec's `horizon` and `time_unit` against the file's times."
             )
-        self.anchor = np.concatenate(anchors)
-        between = gaps(spec, records)
+        weights = counts.astype(np.float64)
+        if spec.conditioning != "encoder":
+            # A draw then brings its whole record. Counting by readings would count them twice,
+            # and slight the records that a death cut short.
+            spans = np.array([record.end - record.first for record in records])
+            weights = (spans / (spec.history + spec.horizon)).clip(min=1) * (counts > 0)
+        self._edges = np.cumsum(weights)
+        between = gaps(spec, records[:: len(records) // _KEPT + 1])
         self.wait = min(float(np.median(between)) if len(between) else np.inf, spec.horizon / 2)
 
+    def _find_anchors(self, index: int) -> Floats:
+        spec, record = self.spec, self.records[index]
+        times = outcome_times(spec, record)
+        # The first anchor has no history: time zero, or a moment before anything happened.
+        opening = 0.0 if spec.time_zero and record.first > 0 else record.first - 1e-5 * spec.horizon
+        every = np.concatenate([[opening], times])[:-1]
+        return every[times - every <= spec.horizon]
+
     def draw(self, count: int, random: np.random.Generator) -> list[Window]:
-        chosen, kind = random.integers(len(self.anchor), size=count), random.random(count)
-        wait = np.where(kind < 0.5, 0.0, random.exponential(self.wait / 2, count))
-        pairs = zip(
-            self.record[chosen].tolist(), (self.anchor[chosen] + wait).tolist(), strict=True
-        )
-        return [Window(self.records[record], origin) for record, origin in pairs]
+        whose, where, kind = random.random((3, count))
+        waits = np.where(kind < 0.5, 0.0, random.exponential(self.wait / 2, count))
+        chosen, windows = self._edges.searchsorted(whose * self._edges[-1], side="right"), []
+        for index, share, wait in zip(chosen.tolist(), where.tolist(), waits.tolist(), strict=True):
+            anchors = self._anchors(index)
+            origin = float(anchors[int(share * len(anchors))]) + wait
+            windows.append(Window(self.records[index], origin))
+        return windows
 
 
 def hide_covariates(windows: Sequence[Window], random: np.random.Generator) -> list[Window]:

@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import polars as pl
-from torch import distributed
+from torch import Tensor, distributed
 
 from model.checkpoint import write_durably
 from model.errors import DataError
@@ -38,12 +38,21 @@ class Share:
             self.rank // groups, count, len(range(self.rank % groups, self.processes, groups))
         )
 
+    def add_up(self, values: Tensor) -> Tensor:
+        """Replace the values with their sum over all processes."""
+        if self.processes > 1:
+            distributed.all_reduce(values)
+        return values
+
+
+ALONE = Share(0, 1)
+
 
 @contextmanager
 def together() -> Iterator[Share]:
     """This process's share under torchrun, or else all. On leaving, every process is done."""
     if not distributed.is_torchelastic_launched():
-        yield Share(0, 1)
+        yield ALONE
         return
     distributed.init_process_group("gloo", timeout=_PATIENCE)
     try:

@@ -1,10 +1,12 @@
 """From a spec and a cohort to a checkpoint."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import torch
 
 from model import checkpoint
@@ -12,6 +14,7 @@ from model.ensemble import Ensemble
 from model.errors import TrainingError
 from model.manifest import Fit, Manifest
 from model.network import Network
+from model.record import Window
 from model.scaling import Scaler
 from model.spec import Spec
 from training.cohort import Cohort
@@ -21,20 +24,51 @@ from training.evaluation import evaluation, score_readings
 from training.fit import Fitter
 from training.resume import Resume, fingerprint
 from training.sampling import Origins
+from training.sharding import ALONE, Share
 
 Report = Callable[[str, int, int], None]
 """Told what is being done, how much of it is done, and how much there is."""
 _SCORED_WINDOWS = 600
-_RESPONSE_WINDOWS = 100
+_RESPONSES = 64
 
 
-def device_named(name: str) -> torch.device:
+def device_named(name: str, rank: int = 0) -> torch.device:
+    """Processes that ask for "cuda" spread over their machine's GPUs."""
     try:
-        device = torch.device(name)
+        spread = name == "cuda" and torch.cuda.device_count() > 1
+        device = torch.device(f"cuda:{rank % torch.cuda.device_count()}" if spread else name)
         torch.zeros(1, dtype=torch.float64, device=device).cpu()
     except (RuntimeError, AssertionError, TypeError, ImportError):
         raise TrainingError(f'This PyTorch cannot use the device "{name}". Try "cpu".') from None
     return device
+
+
+def folds(cohort: Cohort, count: int) -> list[tuple[Cohort, Cohort]]:
+    """Training and validation patients for each fold, so that everyone is held out once."""
+    everyone, folds = set(cohort.patients), []
+    if count > len(everyone):
+        raise TrainingError(f"{len(everyone)} patients cannot fill {count} folds. Lower `members`.")
+    rest = replace(cohort, splits=[None] * len(cohort.splits))
+    for left in range(count, 0, -1):
+        rest, held = rest.split(1 / left)
+        folds.append((cohort.only(everyone - set(held.patients)), held))
+    return folds
+
+
+def _held_out(
+    networks: Sequence[Network], origins: Sequence[Origins]
+) -> tuple[list[Window], pl.DataFrame]:
+    """Windows and their scores: by all networks together, or by each on its own fold."""
+    judges = [networks] if len(origins) == 1 else [[each] for each in networks]
+    windows: list[Window] = []
+    parts = []
+    for members, held in zip(judges, origins, strict=True):
+        count = min(_SCORED_WINDOWS // len(origins), 2 * held.count)
+        drawn = held.draw(count, np.random.default_rng(0))
+        scored = score_readings(Ensemble(members), drawn)
+        parts.append(scored.with_columns(pl.col("window") + len(windows)))
+        windows += drawn
+    return windows, pl.concat(parts)
 
 
 def train(
@@ -45,62 +79,68 @@ def train(
     seed: int = 0,
     resume: bool = False,
     device: str = "cpu",
+    share: Share = ALONE,
     report: Report = lambda *_: None,
 ) -> Manifest:
-    """Fit on the training patients, stop and score on the validation ones, and write to `out`."""
-    where = device_named(device)
-    training, validation = cohort.split(spec.training.validation)
-    if not training.records or not validation.records:
+    """Fit on the training patients, stop and score on the held-out ones, and write to `out`."""
+    where = device_named(device, share.rank)
+    cohort = cohort.only(set(cohort.patients) - cohort.marked("test"))
+    sides = [cohort.split(spec.training.validation)]
+    if not all(side.records for side in sides[0]):
         raise TrainingError('Training needs at least two patients who are not marked "test".')
-    spec = settle(spec, training.records)
-    values = values_by_name(spec, training.records)
+    spec = settle(spec, cohort.sample(), share.processes)
+    members, crossed = spec.model.members or 1, bool(spec.training.cross_validate)
+    training, validation = (cohort, cohort) if crossed else sides[0]
+    origins = [
+        (Origins(spec, fitted.records), Origins(spec, held.records))
+        for fitted, held in (folds(cohort, members) if crossed else sides)
+    ]
+    usual = training.sample().records
+    values = values_by_name(spec, usual)
     scaler = Scaler(spec, fit_scales(spec, values))
-    seen = what_was_seen(spec, training.records, values)
-    origins = Origins(spec, training.records), Origins(spec, validation.records)
 
     out.mkdir(parents=True, exist_ok=True)
     state = Resume(out, fingerprint(spec, seed, training.records + validation.records))
-    fitter = Fitter(scaler, *origins, key=(seed, 0), device=where)
-    finished: list[tuple[Network, int]] = []
-    if resume and state.path.exists():
-        finished = state.load(fitter)
-        fitter.key = (seed, len(finished))
-    members = spec.model.members
+    finished, unfinished = state.load(scaler) if resume and state.path.exists() else ([], None)
 
     def on_step() -> None:
         done = len(finished) * fitter.steps + fitter.position.step
         report("Training", done, members * fitter.steps)
 
-    while True:
+    for member in range(len(finished), members):
+        own = origins[member % len(origins)]
+        fitter = Fitter(scaler, *own, key=(seed, member), device=where, share=share)
+        if unfinished:
+            fitter.restore(*unfinished)
+            unfinished = None
         while not fitter.done:
             fitter.advance(on_step)
-            state.save(finished, fitter)
+            if not share.rank:
+                state.save(finished, fitter)
         finished.append((fitter.best.cpu(), fitter.position.best_step))
-        if len(finished) == members:
-            break
-        fitter = Fitter(scaler, *origins, key=(seed, len(finished)), device=where)
 
-    report("Scoring validation patients", 0, 1)
-    ensemble = Ensemble([network for network, _ in finished])
-    count = min(_SCORED_WINDOWS, 2 * len(origins[1].anchor))
-    windows = origins[1].draw(count, np.random.default_rng(0))
-    patients = len(set(validation.patients))
+    report("Scoring held-out patients", 0, 1)
+    networks = [network for network, _ in finished]
+    windows, scored = _held_out(networks, [held for _, held in origins])
+    ensemble, patients = Ensemble(networks), len(set(validation.patients))
     dosing = describe_dosing(scaler, training.records, training.patients)
     manifest = Manifest(
         software=version("itocast"),
         spec=spec,
         scales=scaler.scales,
-        seen=seen,
+        seen=what_was_seen(spec, usual, values),
         dosing=dosing,
-        responses=learned_responses(ensemble, windows[:_RESPONSE_WINDOWS], dosing),
-        evaluation=evaluation(ensemble, windows, score_readings(ensemble, windows), patients),
+        responses=learned_responses(ensemble, windows[:: len(windows) // _RESPONSES + 1], dosing),
+        evaluation=evaluation(ensemble, windows, scored, patients),
         fit=Fit(
             seed=seed,
             training_patients=len(set(training.patients)),
             validation_patients=patients,
+            cross_validated=crossed,
             steps=[step for _, step in finished],
         ),
     )
-    checkpoint.save(out, manifest, ensemble)
-    state.path.unlink()
+    if not share.rank:
+        checkpoint.save(out, manifest, ensemble)
+        state.path.unlink()
     return manifest

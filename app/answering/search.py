@@ -66,9 +66,7 @@ class _Round:
 def _screening_paths(case: Case, candidates: int, finalists: int) -> list[int]:
     """For each round before the last. A round that would drop no candidate is not held."""
     samples, ensemble = case.samples(), case.checkpoint.ensemble
-    # A start that is filtered from the record needs more paths than the state has dimensions.
-    each = 2 * ensemble.noise_size if ensemble.spec.objective == "record" else 8
-    fewest = 1 << (max(_FEWEST, each * len(ensemble.members)) - 1).bit_length()
+    fewest = 1 << (max(_FEWEST, 8 * len(ensemble.members)) - 1).bit_length()
     first, second = (max(samples // _NARROWING**power, fewest) for power in (2, 1))
     if candidates <= finalists + _CHEAPER:
         return []

@@ -22,6 +22,7 @@ def fit(
     learning_rate: float = 0.05,
     feature_fraction: float = 0.7,
     num_threads: int = 1,
+    objective: str = "l2",
 ) -> lightgbm.Booster:
     """Try each tree size, stop each fit early, and keep the best on validation.
 
@@ -29,7 +30,8 @@ def fit(
     nearly linear relations. That helps some outcomes and harms others.
     """
     settings = {
-        "objective": "l2",
+        "objective": objective,
+        "metric": "l2",
         "learning_rate": learning_rate,
         "feature_fraction": feature_fraction,
         # One patient fills many rows, so a leaf needs many rows to span several patients.

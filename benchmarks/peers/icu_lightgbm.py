@@ -20,17 +20,10 @@ def forecast(
     validation: set[str],
     test: set[str],
     levels: Float[np.ndarray, " levels"],
-    *,
-    num_threads: int = 1,
 ) -> pl.DataFrame:
     """One row for each test target: patient, time, variable, value, mean and quantiles."""
-    events = history.numeric(events.select("patient", "time", "variable", "value"))
-    low, high = (
-        pl.col("variable").replace_strict({n: r[side] for n, r in RANGES.items()}, default=default)
-        for side, default in enumerate((-np.inf, np.inf))
-    )
-    events = events.filter(pl.col("value").is_between(low, high))
-    features = _features(events, train)
+    events = cleaned(events)
+    features = features_at(ORIGIN, events, train)
     targets = events.filter(pl.col("time").is_between(ORIGIN, END, closed="right"))
     parts = []
     for variable in RANGES:
@@ -38,13 +31,22 @@ def forecast(
             targets.filter(pl.col("patient").is_in(patients), variable=variable)
             for patients in (train, validation, test)
         ]
-        parts.append(_forecast_variable(variable, features, *splits, levels, num_threads))
+        parts.append(_forecast_variable(variable, features, splits, levels))
     return pl.concat(parts).sort("patient", "time", "variable", "value")
 
 
-def _features(events: pl.DataFrame, train: set[str]) -> pl.DataFrame:
+def cleaned(events: pl.DataFrame) -> pl.DataFrame:
+    events = history.numeric(events.select("patient", "time", "variable", "value"))
+    low, high = (
+        pl.col("variable").replace_strict({n: r[side] for n, r in RANGES.items()}, default=default)
+        for side, default in enumerate((-np.inf, np.inf))
+    )
+    return events.filter(pl.col("value").is_between(low, high))
+
+
+def features_at(origin: float, events: pl.DataFrame, train: set[str]) -> pl.DataFrame:
     value = pl.col("value")
-    readings = events.filter(pl.col("time") <= ORIGIN)
+    readings = events.filter(pl.col("time") <= origin)
     # One slip of the keyboard would otherwise swamp a patient's averages.
     limits = (
         readings.filter(pl.col("patient").is_in(train))
@@ -56,52 +58,49 @@ def _features(events: pl.DataFrame, train: set[str]) -> pl.DataFrame:
     return (
         events.select(pl.col("patient").unique())
         .join(covariates.pivot("variable", index="patient", values="value"), "patient", "left")
-        .join(history.summarise(readings, origin=ORIGIN, scales=_SCALES), "patient", "left")
+        .join(history.summarise(readings, origin=origin, scales=_SCALES), "patient", "left")
         .with_columns(pl.exclude("patient").cast(pl.Float32))
     )
+
+
+def _regress(
+    splits: list[pl.DataFrame], target: pl.Expr, name: str, features: pl.DataFrame
+) -> list[pl.DataFrame]:
+    train, validation = (_pooled(rows, target, features) for rows in splits[:2])
+    booster = boosting.fit(train, validation, leaves=(15,), feature_fraction=0.3)
+    return [
+        rows.with_columns(pl.Series(name, booster.predict(_matrix(rows, features))))
+        for rows in splits
+    ]
+
+
+def means(
+    variable: str, features: pl.DataFrame, splits: list[pl.DataFrame]
+) -> tuple[list[pl.DataFrame], pl.DataFrame]:
+    """The training, validation and test targets with their `mean`, and the features used."""
+    # Trees learn a departure from the patient's own level more easily than the level itself.
+    level = pl.col(f"average2_{variable}").fill_null(splits[0]["value"].mean())
+    features = features.with_columns(level=level)
+    levels = features.select("patient", "level")
+    splits = [rows.join(levels, "patient", maintain_order="left") for rows in splits]
+    splits = _regress(splits, pl.col("value") - pl.col("level"), "departure", features)
+    return [
+        rows.with_columns(mean=pl.col("level") + pl.col("departure")) for rows in splits
+    ], features
 
 
 def _forecast_variable(
     variable: str,
     features: pl.DataFrame,
-    train: pl.DataFrame,
-    validation: pl.DataFrame,
-    test: pl.DataFrame,
+    splits: list[pl.DataFrame],
     levels: Float[np.ndarray, " levels"],
-    num_threads: int,
 ) -> pl.DataFrame:
     """Model the mean, then its absolute error, and take the shape from validation residuals."""
-    # Trees learn a departure from the patient's own level more easily than the level itself.
-    level = pl.col(f"average2_{variable}").fill_null(train["value"].mean())
-    features = features.with_columns(level=level)
-    train, validation, test = (
-        rows.join(features.select("patient", "level"), "patient", maintain_order="left")
-        for rows in (train, validation, test)
-    )
-
-    def regress(target: pl.Expr, name: str) -> list[pl.DataFrame]:
-        booster = boosting.fit(
-            _pooled(train, target, features),
-            _pooled(validation, target, features),
-            leaves=(15,),
-            feature_fraction=0.3,
-            num_threads=num_threads,
-        )
-        return [
-            rows.with_columns(
-                pl.Series(name, booster.predict(_matrix(rows, features), num_threads=num_threads))
-            )
-            for rows in (train, validation, test)
-        ]
-
-    departure = pl.col("value") - pl.col("level")
-    train, validation, test = regress(departure, "departure")
-    residual = departure - pl.col("departure")
-    train, validation, test = regress(residual.abs(), "error")
-
+    splits, features = means(variable, features, splits)
+    residual = pl.col("value") - pl.col("mean")
+    train, validation, test = _regress(splits, residual.abs(), "error", features)
     scale = pl.col("error").clip(lower_bound=0.2 * train["error"].mean())
     shape = np.quantile(validation.select(residual / scale).to_numpy(), levels)
-    test = test.with_columns(mean=pl.col("level") + pl.col("departure"))
     quantiles = test.select("mean").to_numpy() + test.select(scale).to_numpy() * shape
     return test.select("patient", "time", "variable", "value", "mean").with_columns(
         pl.Series("quantiles", quantiles.clip(*RANGES[variable]))

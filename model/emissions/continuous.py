@@ -53,7 +53,7 @@ class Gaussian(Emission):
     width = varying = 2
 
     def split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        return parameters[..., 0], softplus(parameters[..., 1] - 1) + 2e-3
+        return parameters[..., 0], softplus(parameters[..., 1] - 1) + 2e-4
 
     def standard_log_density(self, x: Tensor) -> Tensor:
         return -(x**2) / 2 - LOG_ROOT_TAU

@@ -46,7 +46,7 @@ def kalman(times, loading, bias, noise):
 def test_the_filter_and_smoother_are_kalmans_on_a_linear_system(
     network, window, ornstein_uhlenbeck
 ):
-    net = ornstein_uhlenbeck(network("gaussian", "gaussian"), RATES, SIGMAS)
+    net = ornstein_uhlenbeck(network("gaussian", "gaussian", drugs=()), RATES, SIGMAS)
     decoder = net.decoder.state
     decoder.weight[1::2], decoder.bias[1::2] = 0, 0.5
     noise = float(net.decoder.emissions[0].split(torch.tensor([0, 0.5]))[1])
@@ -55,7 +55,7 @@ def test_the_filter_and_smoother_are_kalmans_on_a_linear_system(
     pooled = Pooled.of(net.spec, windows, 0.0, 1.0)
     timeline = Timeline.of(net.scaler, pooled, torch.device("cpu"), step=1 / 8)
     start, generator = balanced(torch.randn(2, 8, 3)), torch.Generator().manual_seed(0)
-    filtered = run_filter(net, windows, torch.zeros(2, CONTEXT), start, timeline, generator)
+    filtered = run_filter(net, windows, torch.zeros(2, CONTEXT + 2), start, timeline, generator)
 
     assert np.diff(timeline.times[0], prepend=0).max() <= 1 / 8
     evidence, mean, covariance, first = kalman(
@@ -78,7 +78,7 @@ def test_a_reading_is_scored_before_a_dose_at_its_time_acts(network, window):
         timeline = Timeline.of(net.scaler, pooled, torch.device("cpu"), step=1 / 8)
         generator = torch.Generator().manual_seed(0)
         start = balanced(torch.randn(1, 8, 3, generator=generator))
-        context = torch.zeros(1, CONTEXT)
+        context = torch.zeros(1, CONTEXT + 1)
         return float(run_filter(net, windows, context, start, timeline, generator).log_evidence)
 
     assert evidence([(0.4, 1.0, 0.0)]) == evidence([]) != evidence([(0.399, 1.0, 0.0)])

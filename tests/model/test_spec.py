@@ -30,6 +30,10 @@ def test_the_objective_follows_from_how_treatments_are_assigned():
         ('treatments.d.weight = "kg"', "covariate in kg"),
         ('treatments.d = {}\ntraining.objective = "rollout"', "backwards"),
         ("model.step = 0.001", "1 to 1000 steps"),
+        ('treatments.d = {}\nmodel.dynamics = "lstm"', 'cannot train "lstm"'),
+        ('model = {dynamics = "ode", solver = "torchsde"}', '"sde" dynamics only'),
+        ('model.conditioning = "filter"\ntraining.objective = "rollout"', 'need the "filter"'),
+        ("model.members = 1\ntraining.cross_validate = true", "two or more `members`"),
         ("oops", "not valid TOML"),
     ],
 )

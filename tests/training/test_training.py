@@ -21,7 +21,7 @@ from training.sampling import Origins
 from training.simulators import titration
 from training.train import train
 
-QUICK = "\n[training]\nsteps = 6\nbatch = 8\n"
+QUICK = "\n[training]\nsteps = 6\nbatch = 8\ncross_validate = false\n"
 
 
 @pytest.fixture(scope="module")
@@ -140,6 +140,11 @@ def test_evaluate_forecasts_nothing_from_after_the_origin_or_from_batch_mates(wa
         ('"scheduled", weight', '"reactive", weight'),
         ("[training]", '[training]\nobjective = "elbo"'),
         ("[model]", '[model]\nsolver = "torchsde"'),
+        ("latent = 6", 'conditioning = "filter"'),
+        ("[model]", '[model]\ndynamics = "ode"'),
+        ("[model]", '[model]\ndynamics = "lstm"'),
+        ("\n[training]", 'dynamics = "lstm"\n[training]\nobjective = "elbo"\nkl_cycles = 2'),
+        ("\n[training]", 'posterior_start = 2\n[training]\nobjective = "elbo"'),
     ],
 )
 def test_each_objective_and_solver_learns_from_every_family_with_censoring(ward_data, change):
@@ -150,8 +155,8 @@ def test_each_objective_and_solver_learns_from_every_family_with_censoring(ward_
     events = ward_data[1].with_columns(
         censor=censor.when(numeric & (turn == 4)).then(pl.lit("above"))
     )
-    records = load_cohort(spec, events).records
-    spec = settle(spec, records)
+    cohort = load_cohort(spec, events)
+    spec, records = settle(spec, cohort), cohort.records
     scaler, origins = (
         Scaler(spec, fit_scales(spec, values_by_name(spec, records))),
         Origins(spec, records),
@@ -172,9 +177,13 @@ def test_each_objective_and_solver_learns_from_every_family_with_censoring(ward_
     assert all(each.parameters.isfinite().all() for each in paths.values())
 
 
-def test_a_reactive_drug_is_learned_with_the_right_sign(tmp_path):
+@pytest.mark.parametrize("conditioning", ["filter", "encoder"])
+def test_a_reactive_drug_is_learned_with_the_right_sign(tmp_path, conditioning):
     simulation = titration.simulate(600, seed=5)
-    spec = parse_spec(simulation.spec + "\n[training]\nsteps = 160\nbatch = 64\nvalidation = 0.02")
+    settings = (
+        f'[model]\nconditioning = "{conditioning}"\n[training]\nsteps = 40\nvalidation = 0.005'
+    )
+    spec = parse_spec(f"{simulation.spec}\n{settings}")
     cohort = load_cohort(spec, simulation.events)
     manifest = train(spec, cohort, tmp_path)
     ensemble, effects = checkpoint.load(tmp_path).ensemble, []
@@ -184,7 +193,7 @@ def test_a_reactive_drug_is_learned_with_the_right_sign(tmp_path):
         plans = [off, Doses.join([off, infusion])]
         low, high = forecast(ensemble, Window(record, 24.0), np.array([30.0]), plans=plans)
         effects.append((high["MAP"].draws("reading") - low["MAP"].draws("reading")).mean())
-    assert 6 < np.mean(effects) < 13  # The truth is 9.9; scoring rollouts gives about -6.
+    assert 7.5 < np.mean(effects) < 12.5  # The truth is 9.9; scoring rollouts gives about -6.
     assert manifest.dosing["norepinephrine"].established
     assert manifest.responses[0].share_raised > 0.95
     assert manifest.evaluation.method == "next reading"

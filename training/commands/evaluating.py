@@ -24,8 +24,19 @@ def _chosen(cohort: "Cohort", manifest: "Manifest", split: Split | None) -> tupl
     if split == "test" or (split is None and cohort.marked("test")):
         return cohort.only(cohort.marked("test")), 'Scoring the patients marked "test".'
     if split == "validation":
+        if manifest.fit.cross_validated:
+            raise typer.BadParameter(
+                "This model was cross-validated, so no patient was held out from all of its "
+                "networks. Its card has the cross-validated scores.",
+                param_hint="--split",
+            )
         return validation, "Scoring the validation patients, who also decided when the fit stopped."
     sizes = len(set(training.patients)), len(set(validation.patients))
+    if manifest.fit.cross_validated and sum(sizes) == manifest.fit.training_patients:
+        return cohort, (
+            "Scoring all patients. There are as many as the model was trained on: if they are "
+            "the same, these scores flatter it. Its card has the cross-validated scores."
+        )
     if sizes == (manifest.fit.training_patients, manifest.fit.validation_patients):
         return cohort, (
             "Scoring all patients. There are as many as the model was trained on: if they are "

@@ -30,19 +30,31 @@ def train(
     from model.spec import read_spec
     from training import display
     from training.checking.report import read_cohort
+    from training.sharding import together
     from training.train import train as run
 
     torch.set_num_threads(threads)
     parsed = read_spec(spec)
     cohort = read_cohort(parsed, events, layout)
     try:
-        with display.progress() as report:
+        with together() as share, display.progress() as report:
             manifest = run(
-                parsed, cohort, out, seed=seed, resume=resume, device=device, report=report
+                parsed,
+                cohort,
+                out,
+                seed=seed,
+                resume=resume,
+                device=device,
+                share=share,
+                report=(lambda *_: None) if share.rank else report,
             )
     except KeyboardInterrupt:
         typer.echo("Interrupted. Repeat the command with --resume to go on.", err=True)
         raise typer.Exit(130) from None
-    display.show_evaluation(manifest.spec, manifest.evaluation)
-    display.show_effects(manifest)
-    typer.echo(f"\nWrote {manifest.spec.name} to {out}")
+    if not share.rank:
+        if manifest.fit.cross_validated:
+            folds = len(manifest.fit.steps)
+            typer.echo(f"Cross-validated in {folds} folds. The model is their {folds} networks.")
+        display.show_evaluation(manifest.spec, manifest.evaluation)
+        display.show_effects(manifest)
+        typer.echo(f"\nWrote {manifest.spec.name} to {out}")

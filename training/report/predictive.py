@@ -1,16 +1,11 @@
 """The visual predictive check: the readings, beside the same readings as the model makes them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from model.ensemble import Ensemble
-from model.forecast import forecast
-from model.paths import OutcomePaths
-from model.record import Columns, Floats, Readings, Record, Window
-from model.timeline import Pooled, relative
-from training.evaluation import _next_readings, _since_last_reading
+from model.record import Columns, Floats, Record, Window
+from training.evaluation import predict_readings
 from training.report.accuracy import spans
 from training.report.backtest import Backtest, counted, some_windows
 from training.train import Report
@@ -40,27 +35,6 @@ class Track:
     observed: Floats
     low: Floats
     high: Floats
-
-
-def predict_readings(
-    ensemble: Ensemble, window: Window
-) -> Iterator[tuple[int, Readings, OutcomePaths]]:
-    spec = ensemble.spec
-    pooled = Pooled.of(spec, [window], 0.0, 1.0)
-    pooled = pooled[pooled.readings.variable < len(spec.modelled)]
-    pooled = pooled[np.arange(len(pooled.time)) % (len(pooled.time) // 2000 + 1) == 0]
-    readings = pooled.readings
-    if not (readings.variable < len(spec.outcomes)).any():
-        return
-    if spec.reactive:
-        predicted, slots = _next_readings(ensemble, window, pooled)
-    else:
-        times, slots = np.unique(readings.time, return_inverse=True)
-        predicted = list(forecast(ensemble, window, times)[0].values())
-    for variable in np.unique(readings.variable[readings.variable < len(spec.outcomes)]).tolist():
-        mine = readings.variable == variable
-        leads = relative(spec, readings.time[mine], window.origin)
-        yield variable, readings[mine], _since_last_reading(predicted[variable], slots[mine], leads)
 
 
 def _windows(test: Backtest) -> list[Window]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.special import expit, ndtr, ndtri
 
 from model.errors import DataError
@@ -41,6 +41,7 @@ horizon = {HORIZON}
 [outcomes.volume]
 family = "lognormal"
 unit = "mL"
+range = [0, {FATAL_VOLUME}]
 
 [treatments.chemotherapy]
 
@@ -52,7 +53,7 @@ levels = ["1", "2", "3"]
 
 
 @dataclass(frozen=True)
-class _Tumours:
+class Tumours:
     """Everything that is left to chance, drawn once so that every plan meets the same luck."""
 
     initial: Float[np.ndarray, " patients"]
@@ -90,7 +91,9 @@ def simulate(patients: int, *, seed: int, gamma: float = 2.0, origin: int = 10) 
     if origin not in range(DAYS - HORIZON):
         raise DataError(f"The origin must be a whole day from 0 to {DAYS - HORIZON - 1}.")
     cohort = Cohort(patients, seed=seed)
-    tumours = _draw_tumours(cohort, patients)
+    kind = cohort.random.integers(1, 3, patients, endpoint=True)
+    cohort.add_covariate("patient_type", kind)
+    tumours = draw_tumours(kind, cohort.random)
 
     days = np.arange(DAYS)
     volumes = np.empty((patients, DAYS))
@@ -120,7 +123,7 @@ def simulate(patients: int, *, seed: int, gamma: float = 2.0, origin: int = 10) 
 
     enrolled = followed[:, [origin]]
     window = origin + np.arange(HORIZON)
-    for plan, schedule in _plans(treated[:, :, origin]).items():
+    for plan, schedule in plans(treated[:, :, origin]).items():
         volume, drug = volumes[:, origin], drugs[:, origin]
         path = np.empty((patients, HORIZON))
         for lead in range(HORIZON):
@@ -136,11 +139,8 @@ def _followed(volume: Float[np.ndarray, "*shape"]) -> Bool[np.ndarray, "*shape"]
     return (volume > 0) & (volume < FATAL_VOLUME)
 
 
-def _draw_tumours(cohort: Cohort, patients: int) -> _Tumours:
-    random = cohort.random
-    kind = random.integers(1, 3, patients, endpoint=True)
-    cohort.add_covariate("patient_type", kind)
-
+def draw_tumours(kind: Int[np.ndarray, " patients"], random: np.random.Generator) -> Tumours:
+    patients = len(kind)
     _, mean, sd, largest = random.choice(_STAGES, patients, p=_STAGES[:, 0] / _STAGES[:, 0].sum()).T
     quantile = random.uniform(ndtr((np.log(0.3) - mean) / sd), ndtr((np.log(largest) - mean) / sd))
     diameter = np.exp(mean + sd * ndtri(quantile))
@@ -150,7 +150,7 @@ def _draw_tumours(cohort: Cohort, patients: int) -> _Tumours:
         shared, own = random.standard_normal((2, int(redraw.sum())))
         alpha[redraw] = 0.0398 + 0.168 * shared
         rho[redraw] = 7e-5 + 7.23e-3 * (0.87 * shared + math.sqrt(1 - 0.87**2) * own)
-    return _Tumours(
+    return Tumours(
         initial=np.pi / 6 * diameter**3,
         rho=rho,
         alpha=alpha + 0.00398 * (kind == 1),
@@ -160,7 +160,7 @@ def _draw_tumours(cohort: Cohort, patients: int) -> _Tumours:
     )
 
 
-def _plans(
+def plans(
     factual: Bool[np.ndarray, "treatments patients"],
 ) -> dict[str, Bool[np.ndarray, "treatments patients leads"]]:
     """The four choices on the origin's day; and that day as it was, then one later dose."""

@@ -1,0 +1,50 @@
+"""The same SDE and weights under diffrax, compiled by `jit` and batched by `vmap`."""
+
+import os
+
+os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import lineax
+
+from model.sde import SPEED, LatentSDE
+
+
+def sampler(sde: LatentSDE, control, steps: int, paths: int, seed: int = 0):
+    """A function that draws its own noise and returns every step: (paths, steps, latent)."""
+    first, second, drift, diffusion, rate, floor, scale = jax.tree.map(
+        lambda each: jnp.asarray(each.detach().numpy()), tuple(sde.weights())
+    )
+    bias = jnp.asarray(control.numpy())
+
+    def hidden(y):
+        return jax.nn.relu(second[0] @ jax.nn.relu(first @ y + bias) + second[1])
+
+    def f(t, y, args):
+        return SPEED * (drift[0] @ hidden(y) + drift[1] + rate * y) / steps
+
+    def g(t, y, args):
+        share = jax.nn.sigmoid(diffusion[0] @ hidden(y) + diffusion[1])
+        return lineax.DiagonalLinearOperator(SPEED * (floor + share * scale) / steps**0.5)
+
+    def path(key, start):
+        motion = diffrax.UnsafeBrownianPath((sde.size,), key)
+        return diffrax.diffeqsolve(
+            diffrax.MultiTerm(diffrax.ODETerm(f), diffrax.ControlTerm(g, motion)),
+            diffrax.Euler(),
+            t0=0.0,
+            t1=float(steps),
+            dt0=1.0,
+            y0=start,
+            saveat=diffrax.SaveAt(steps=True),
+            max_steps=steps,
+            adjoint=diffrax.ForwardMode(),
+            throw=False,
+        ).ys
+
+    keys = jax.random.split(jax.random.key(seed), paths)
+    starts, solve = jnp.zeros((paths, sde.size)), jax.jit(jax.vmap(path))
+    solve(keys, starts).block_until_ready()
+    return lambda: solve(keys, starts).block_until_ready()

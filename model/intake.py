@@ -176,12 +176,12 @@ class _Clerk:
             read(self.variables[name]) if name in self.variables else default
             for name in self.spec.names
         ]
-        return np.array([*table, default], dtype=np.float64).take(self.name)
+        return np.array([*table, default], dtype=np.float64)[self.name]
 
     def of_family(self, family: str) -> Flags:
         table = np.zeros(len(self.spec.names) + 1, dtype=np.bool_)
         table[: len(self.spec.outcomes)] = [v.family == family for v in self.spec.outcomes.values()]
-        return table.take(self.name)
+        return table[self.name]
 
     def run(self, until: float | None, origin: float | None, source: Ints) -> Intake:
         """`source` is where each row stands in the whole table."""

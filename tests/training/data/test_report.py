@@ -28,7 +28,7 @@ horizon = 4
 outcomes.{json.dumps("y" + MARKUP)} = {{ family = "gaussian" }}
 treatments.{json.dumps("d" + MARKUP)} = {{}}
 covariates.arm = {{ levels = ["a", {json.dumps(MARKUP)}] }}
-model = {{ step = 1, latent = 2, hidden = 4, encoder = 4 }}
+model = {{ step = 1, latent = 2, hidden = 4, encoder = 4, members = 1 }}
 training = {{ steps = 1, batch = 4 }}
 """
 

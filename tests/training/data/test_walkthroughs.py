@@ -31,6 +31,7 @@ def test_walkthrough(section, patients, tmp_path):
         timeout=600,
     )
     assert done.returncode == 0, done.stderr
+    assert ("Cross-validated" in done.stdout) == ("flatter" in done.stderr) == ("NONMEM" in section)
     (out,) = (tmp_path / "out").glob("*-forecasts.*")
     forecasts = (pl.read_csv if out.suffix == ".csv" else pl.read_parquet)(out)
     assert forecasts["patient"].n_unique() == patients

@@ -2,7 +2,7 @@
 
 import hashlib
 import itertools
-from collections.abc import Collection, Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -52,8 +52,9 @@ class Cohort:
 
     def split(self, validation: float) -> tuple[Self, Self]:
         """Training and validation patients. Those marked "test" are in neither."""
-        training, held = sides(dict(zip(self.patients, self.splits, strict=True)), validation)
-        return self.only(training), self.only(held)
+        held, free = self.marked("validation"), self.marked(None) | self.marked("train")
+        held = held or set(_shuffled(free)[: max(round(validation * len(free)), 1)])
+        return self.only(free - held), self.only(held)
 
     def sample(self, readings: int = 5_000_000) -> Self:
         """Patients at random, with about this many readings at most, for statistics in memory."""
@@ -65,14 +66,6 @@ class Cohort:
 
 def _shuffled(patients: Collection[str]) -> list[str]:
     return sorted(patients, key=lambda patient: hashlib.sha256(patient.encode()).digest())
-
-
-def sides(marks: Mapping[str, str | None], validation: float) -> tuple[set[str], set[str]]:
-    """Training and validation patients: as they are marked, or else by their identifiers' hash."""
-    held = {patient for patient, mark in marks.items() if mark == "validation"}
-    free = {patient for patient, mark in marks.items() if mark in (None, "train")}
-    held = held or set(_shuffled(free)[: max(round(validation * len(free)), 1)])
-    return free - held, held
 
 
 @dataclass(frozen=True)

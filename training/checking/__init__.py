@@ -1,5 +1,6 @@
 """What a spec makes of an event table: what is used, converted, censored, merged and dropped."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from model.spec import Spec
 from training.checking.concerns import concerns, for_training, lasting, shortages, unlisted
 from training.checking.merging import merge_tallies, merge_unlisted
 from training.checking.tally import Tally, Unlisted, tallies
-from training.cohort import TableIntake, first_fault, sides, take_in_parts
+from training.cohort import TableIntake, first_fault, take_in_parts
 from training.layout import PLAIN, Layout
 from training.table.notes import Note, Notes
 
@@ -21,7 +22,7 @@ class Findings:
     events: int
     time_unit: str
     splits: dict[str, int]
-    """Patients for training, validation and testing."""
+    """Patients as the file marks them. With none for validation, training holds out its own."""
     faults: int
     """Rows that must be mended before training."""
     first_fault: str | None
@@ -51,12 +52,11 @@ def findings(
         events, episodes = events + len(table.frame), episodes + len(table.cohort.records)
         fault = fault or first_fault(spec, table)
         del table
-    training, validation = map(len, sides(marks, spec.training.validation))
-    test = sum(mark == "test" for mark in marks.values())
-    splits = {"train": training, "validation": validation, "test": test}
+    marked = Counter(mark or "train" for mark in marks.values())
+    splits = {side: marked[side] for side in ("train", "validation", "test")}
     variables, others = merge_tallies(counted), merge_unlisted(left_out)
     lacking = shortages(spec, variables, splits) if to_train else []
-    advice = for_training(spec, variables, splits) if to_train else ()
+    advice = for_training(spec, variables) if to_train else ()
     reasons = (reason for tally in variables.values() for reason in tally.reasons)
     return Findings(
         patients=len(marks),

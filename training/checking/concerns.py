@@ -14,7 +14,6 @@ from training.drafting.roles import dose_sign
 from training.drafting.survey import Column
 from training.table.notes import places
 
-_FEW_PATIENTS = 50
 _FEW_READINGS = 100
 _FEW_TREATED = 10
 
@@ -34,7 +33,7 @@ def unlisted(spec: Spec, table: TableIntake) -> dict[str, Unlisted]:
 
 def shortages(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]) -> list[str]:
     found = []
-    if not splits["train"] or not splits["validation"]:
+    if not splits["train"] or splits["train"] + splits["validation"] < 2:
         found.append('Training needs at least two patients who are not marked "test".')
     for name in spec.outcomes:
         tally = variables[name]
@@ -48,10 +47,8 @@ def shortages(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]) -
     return found
 
 
-def for_training(spec: Spec, variables: dict[str, Tally], splits: dict[str, int]) -> Iterator[str]:
-    unit, patients = spec.time_unit, splits["train"] + splits["validation"]
-    if 2 <= patients < _FEW_PATIENTS:
-        yield f"With {patients} patients, trust cross-validated scores over a single split."
+def for_training(spec: Spec, variables: dict[str, Tally]) -> Iterator[str]:
+    unit = spec.time_unit
     for name in spec.measured:
         if (gaps := variables[name].gaps) is None:
             continue

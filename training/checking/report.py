@@ -21,9 +21,8 @@ _COUNTS = ("used", "converted", "censored", "merged", "dropped")
 def _headline(found: Findings) -> str:
     episodes = f" in {found.episodes:,} episodes" if found.episodes != found.patients else ""
     sides = ", ".join(f"{count:,} {side}" for side, count in found.splits.items() if count)
-    return (
-        f"{found.events:,} events of {found.patients:,} patients{episodes}"
-        + f" ({sides})" * bool(sides)
+    return f"{found.events:,} events of {found.patients:,} patients{episodes}" + f" ({sides})" * (
+        found.splits.get("train", found.patients) < found.patients
     )
 
 

@@ -112,7 +112,8 @@ def percentiles(tracks: Sequence[Track], x: str, *, logarithmic: bool) -> Figure
         for track, style in zip(tracks, styles, strict=True)
         for trace in _track(track, *style)
     ]
-    return _figure(traces, x, "reading", yaxis={"type": "log" if logarithmic else "linear"})
+    axis = {"type": "log", "dtick": "D2", "minorloglabels": "complete"} if logarithmic else {}
+    return _figure(traces, x, "reading", yaxis=axis)
 
 
 def share(track: Track, x: str) -> Figure:

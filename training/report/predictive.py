@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from model.record import Columns, Floats, Record, Window
+from model.timeline import relative
 from training.evaluation import predict_readings
 from training.report.accuracy import spans
 from training.report.backtest import Backtest, counted, some_windows
@@ -38,15 +39,15 @@ class Track:
 
 
 def _windows(test: Backtest) -> list[Window]:
-    """They do not overlap, so each reading counts once. A record's first has no history."""
+    """They follow one another from each record's first event, so no reading counts twice."""
     spec = test.ensemble.spec
 
     def origins(record: Record) -> Floats:
         if test.origin is not None:
             return np.full(int(record.end > test.origin), test.origin)
-        opening = record.first - 1e-5 * spec.horizon
         times = record.readings.time[record.readings.variable < len(spec.outcomes)]
-        return opening + spec.horizon * np.unique((times - opening) // spec.horizon)
+        turns = np.unique(np.ceil(relative(spec, times, record.first)) - 1)
+        return np.asarray(record.first + spec.horizon * turns[turns >= 0])
 
     return some_windows(test.cohort.records, origins, _WINDOWS)[0]
 

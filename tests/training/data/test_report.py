@@ -71,7 +71,7 @@ def backtest(ward, ward_data):
 def test_train_shows_the_summary_and_says_when_the_last_value_wins(drift):
     trained = drift[1]
     assert trained.returncode == 0, trained.stderr
-    assert "182 events of 14 patients (12 train, 2 validation)" in trained.stderr
+    assert "182 events of 14 patients\n  182 used" in trained.stderr
     assert f"For y{MARKUP}, the model does not beat the last value." in trained.stdout
 
 
@@ -163,7 +163,8 @@ def test_on_reactive_data_the_horizon_is_the_wait_since_the_previous_reading(dri
 
 def test_the_predictive_check_takes_each_reading_once_and_independent_patients(backtest, ward_data):
     readings = replicate(replace(backtest, origin=None), quiet)["MAP"]
-    assert len(readings) == (ward_data[1]["variable"] == "MAP").sum()
+    later = (pl.col("variable") == "MAP") & (pl.col("time") > pl.col("time").min().over("patient"))
+    assert len(readings) == len(ward_data[1].filter(later))
     # Windows share their noise. If their replicates did too, a cohort would move as one patient.
     assert readings.simulated.mean(axis=0).std() < 0.25 * readings.simulated.std(axis=1).mean()
 

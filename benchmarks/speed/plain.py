@@ -35,11 +35,11 @@ def ensemble():
     return checkpoint.load(Path(os.environ["PLAIN_MODEL"])).ensemble
 
 
-def solved(network: Network, window: Window, paths: int, generator: torch.Generator):
+def solved(network: Network, window: Window, history, paths: int, generator: torch.Generator):
     """The emissions' parameters after each step, on each path."""
     steps, sde = network.spec.steps, network.dynamics
     start = torch.randn(1, paths, sde.size, generator=generator)
-    context, state = condition(network, [window], start, generator)
+    context, state = condition(network, [window], start, generator, history)
     course = Course.of(network, [window], grid(steps), grid(steps)[1:])
     system = StepwiseSDE(sde, network.control(context, course.exposure), course.dt, None)
     entropy = int(torch.randint(2**31, (), generator=generator))
@@ -48,7 +48,7 @@ def solved(network: Network, window: Window, paths: int, generator: torch.Genera
     )
     times = torch.arange(steps + 1.0)
     states = torchsde.sdeint(system, state[0], times, bm=motion, method="euler", dt=1.0)
-    return network.decoder(states[None, 1:], network.offsets(context, course.level))[0]
+    return network.decoder.reader()(states[None, 1:], network.offsets(context, course.at))[0]
 
 
 @app.get("/health/ready")
@@ -63,7 +63,9 @@ async def forecast(paths: int, request: Request) -> JSONResponse:
     generator, outcomes = torch.Generator().manual_seed(query.seed), {}
     with torch.inference_mode():
         shares = [(network, len(range(paths)[own])) for network, own in model.share(paths)]
-        parameters = torch.cat([solved(n, window, count, generator) for n, count in shares], dim=1)
+        history = shares[0][0].read([window])
+        each = [solved(network, window, history, count, generator) for network, count in shares]
+        parameters = torch.cat(each, dim=1)
         parts = parameters.split([emission.width for emission in model.emissions], -1)
         for name, emission, own in zip(model.spec.outcomes, model.emissions, parts, strict=False):
             draws = emission.quantile(own, uniform(own.shape[:2], generator)).numpy()

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from benchmarks.service.harness import arguments
 
-PARTS = ("requests", "stages", "throughput", "chronos2", "starting", "commands", "objectives")
+PARTS = ("requests", "stages", "throughput", "chronos2", "hospital", "starting")
+PARTS += ("commands", "objectives")
 
 
 def main() -> None:

@@ -99,6 +99,7 @@ def upgrade() -> None:
         postgresql_where=live,
     )
     if op.get_bind().dialect.name == "postgresql":
-        # Compressing these would take longer than the commit.
-        for column in ("request", "excerpt", "result"):
+        # Compressing these would take longer than the commit. Excerpts are worth it: a live record
+        # that is forecast each minute is copied each minute.
+        for column in ("request", "result"):
             op.execute(f"ALTER TABLE forecasts ALTER {column} SET STORAGE EXTERNAL")

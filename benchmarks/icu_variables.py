@@ -1,7 +1,8 @@
 """Every ICU variable from 24 h to 48 h, beside one LightGBM for each.
 
 Targets are not cleaned. Each variable is scaled by its least and greatest value outside the test
-stays, its errors are pooled, and the variables are then averaged. MechVent is constant, and left out.
+stays, its errors are pooled, and the variables are then averaged. MechVent is constant: it is
+left out.
 """
 
 import tomllib

@@ -11,10 +11,11 @@ from benchmarks.common import hardware, interval, row
 from benchmarks.peers import icu_lightgbm
 from model import checkpoint
 from model.ensemble import Ensemble
+from model.forecast import forecast
 from model.record import Window
 from model.scaling import Scaler
 from training.cohort import load_cohort
-from training.evaluation import score_readings, summarise
+from training.evaluation import judge, score_readings, summarise
 from training.readers.physionet import read_physionet2012
 from training.scores import coverage, crps
 
@@ -64,6 +65,37 @@ def scored(ensemble, cohort, origin=ORIGIN, cut=lambda record, origin: record) -
     )
 
 
+def reconstructed(ensemble, records) -> pl.DataFrame:
+    """Every third reading of the first day is hidden, and then reconstructed from the rest."""
+    parts = []
+    for record in records:
+        past = record.readings.between(-1, ORIGIN - 1e-3)
+        moments, moment = np.unique(past.time, return_inverse=True)
+        hidden = moment % 3 == 1
+        if not hidden.any():
+            continue
+        window = Window(replace(record, readings=past[~hidden]), ORIGIN)
+        (paths,) = forecast(ensemble, window, moments)
+        for index, name in enumerate(ensemble.spec.outcomes):
+            asked, shown = (past.variable == index) & hidden, (past.variable == index) & ~hidden
+            if asked.any() and shown.any():
+                own = replace(paths[name], parameters=paths[name].parameters[moment[asked]])
+                line = np.interp(past.time[asked], past.time[shown], past.low[shown])
+                judged = pl.DataFrame(judge(ensemble.scaler, own, past[asked]))
+                parts.append(judged.with_columns(outcome=pl.lit(name), line=line))
+    return pl.concat(parts)
+
+
+def report_reconstruction(ensemble, records) -> None:
+    row("Reconstructing", "RMSE", "Straight lines", "In 90%")
+    for (name,), rows in (
+        reconstructed(ensemble, records).sort("outcome").group_by("outcome", maintain_order=True)
+    ):
+        errors = (((rows[each] - rows["value"]) ** 2).mean() ** 0.5 for each in ("mean", "line"))
+        inside = coverage(rows["before"].to_numpy(), rows["through"].to_numpy(), 0.9).mean()
+        row(name, *(f"{each:.3g}" for each in errors), f"{inside:.1%}")
+
+
 def covered(rows: pl.DataFrame) -> list[str]:
     return [interval(rows, pl.col(name), pl.col(name) * 0 + 1) for name in ("in_50", "in_90")]
 
@@ -108,6 +140,7 @@ def main(sources: list[Path], model: str = "icu-vitals"):
         ):
             row(group, name, *covered(mine))
 
+    report_reconstruction(ensemble, test.records[:300])
     row("The caller sends", "Vital", "CRPS", "In 50%", "In 90%")
     for label, options in {
         "Only the three vitals": {"cut": only_vitals},

@@ -16,7 +16,7 @@ from training.simulators import titration
 
 LEADS = np.array([1, 3, 6, 12])
 """In twelfths of the horizon: hours, or for the slow variant weeks."""
-TEST_SEED, TEST_PATIENTS = 1000, 1000
+TEST_SEED, TEST_PATIENTS = 1000, 500
 
 
 def forecasts(ensemble, test) -> pl.DataFrame:

@@ -16,7 +16,7 @@ from model.filter import Filtered, balanced, run_filter
 from model.history import History
 from model.network import Network
 from model.noise import Noise
-from model.record import Floats, Window
+from model.record import Floats, Record, Window
 from model.rollout import Course, Rollout, grid_ending_at, roll_posterior
 from model.spec import Spec
 from model.timeline import Pooled, Timeline, relative
@@ -27,17 +27,17 @@ _FILTER_PATHS = 96
 """Beyond twice the state's size, more paths only serve its nonlinear part."""
 
 
+def remembered(spec: Spec, window: Window) -> Record:
+    """The record without the doses that its origin has forgotten, which an earlier one has not."""
+    forgotten = window.record.doses.end <= window.origin - spec.memory
+    return replace(window.record, doses=window.record.doses[~forgotten])
+
+
 def beginning(spec: Spec, window: Window, reach: float) -> Window:
     """The window moved back to just before its record's start, or by `reach` if that is less."""
-    record = window.record
-    first = min(record.first, 0.0) if spec.time_zero else record.first
-    # Moving back must not bring in doses that a forecast from the origin has forgotten.
-    forgotten = record.doses.end <= window.origin - spec.memory
-    if forgotten.any():
-        record = replace(record, doses=record.doses[~forgotten])
-    return Window(
-        record, min(max(first, window.origin - reach), window.origin) - 1e-6 * spec.horizon
-    )
+    first = min(window.record.first, 0.0) if spec.time_zero else window.record.first
+    start = min(max(first, window.origin - reach), window.origin)
+    return Window(remembered(spec, window), start - 1e-6 * spec.horizon)
 
 
 def readings_between(

@@ -71,8 +71,10 @@ class Decoder(nn.Module):
         bias = torch.addmm(bias, context[:, CONTEXT:], self.by_level)
         bias = bias[:, None].expand(-1, at.level.shape[1], -1)
         if at.level.shape[-1]:
-            shapes = self.response.shapes(at.level, compartments)
-            bias = torch.cat([bias, shapes, at.remaining.float()], dim=-1)
+            drugs = torch.cat(
+                [self.response.shapes(at.level, compartments), at.remaining.float()], -1
+            )
+            bias = torch.cat([bias, drugs.expand(len(bias), -1, -1)], dim=-1)
         return bias[:, :, None]
 
     def reader(self) -> Decode:

@@ -73,9 +73,13 @@ class Dynamics(nn.Module, ABC):
         A posterior with drift `f + g u` is the prior driven by `dW + u dt`, and by Girsanov's
         theorem its KL is the integral of |u|^2 / 2.
         """
+        divergence, windows = state.new_zeros(state.shape[:-1]), len(state)
+        # One window goes through as plain matrices, which spares each product two reshapes.
+        state = state.squeeze(0)
         step, states, driven = self.stepper(), [state], []
-        divergence = state.new_zeros(state.shape[:-1])
-        steps = zip(control.unbind(1), dt.unbind(1), increments.unbind(1), strict=True)
+        steps = zip(
+            *(each.squeeze(0).unbind(-3) for each in (control, dt, increments)), strict=True
+        )
         for index, (bias, length, increment) in enumerate(steps):
             if steer is not None:
                 push = steer(index, state)
@@ -85,4 +89,8 @@ class Dynamics(nn.Module, ABC):
                 driven.append(increment)
             state = step(state, bias, length, increment)
             states.append(state)
-        return torch.stack(states, 1), torch.stack(driven, 1) if driven else increments, divergence
+
+        def joined(parts: list[Tensor]) -> Tensor:
+            return torch.stack(parts, -3).view(windows, len(parts), *parts[0].shape[-2:])
+
+        return joined(states), joined(driven) if driven else increments, divergence

@@ -36,6 +36,8 @@ class Encoding:
     spread: Float[Tensor, "windows latent"]
     context: Float[Tensor, "windows CONTEXT+outcome_channels"]
     """What is fixed for the whole forecast: a summary of the patient, and each outcome's level."""
+    expected: Float[Tensor, "windows channels"] | None = None
+    """Every variable's mean over the horizon. Only training looks at it."""
 
 
 def spread_of(raw: Tensor) -> Tensor:
@@ -88,7 +90,9 @@ class Encoder(nn.Module):
         self.skip = nn.Linear(direct, sum(self.sizes), bias=False)
         # An outcome's own averages reach it directly, so a rarely read one need not earn a place
         # in the state.
-        self.level = nn.Parameter(torch.full((outcomes, len(TIME_SCALES)), 0.1))
+        self.level = nn.Parameter(torch.full((scaler.channels, len(TIME_SCALES)), 0.1))
+        self.expected = nn.Linear(width, scaler.channels)
+        nn.init.zeros_(self.expected.weight)
 
     def forward(
         self, history: History, exposure: Exposure, dropout: Dropout | None = None
@@ -108,8 +112,9 @@ class Encoder(nn.Module):
         hidden = functional.silu(hidden)
         hidden = functional.silu(self.second(dropout(hidden) if dropout else hidden))
         mean, spread, context = (self.out(hidden) + self.skip(features)).split(self.sizes, -1)
-        own = (history.summary[:, : self.outcomes, : len(TIME_SCALES)] * self.level).sum(-1)
-        return Encoding(mean, spread_of(spread), torch.cat([context, own], dim=-1))
+        own = (history.summary[..., : len(TIME_SCALES)] * self.level).sum(-1)
+        context = torch.cat([context, own[:, : self.outcomes]], dim=-1)
+        return Encoding(mean, spread_of(spread), context, self.expected(hidden) + own)
 
     def _pool(self, history: History, exposure: Exposure) -> Float[Tensor, "windows pooled"]:
         now = exposure[:-1]

@@ -5,7 +5,7 @@ from typing import Self, cast
 
 from torch import nn
 
-from model.emissions import Emission
+from model.emissions.base import Emission
 from model.network import Network
 from model.scaling import Scaler
 

@@ -53,10 +53,10 @@ class Exposure:
 def _pieces(spec: Spec, windows: Sequence[Window], knots: Floats) -> Floats:
     """Cut doses at the knots: each piece's cell, amount, duration and wait for its knot."""
     parts = []
-    for window, last in zip(windows, knots[:, -1].tolist(), strict=True):
-        doses = window.record.doses
-        begun = doses.time < window.origin + last * spec.horizon
-        parts.append(doses[begun & (doses.end > window.origin - spec.memory)])
+    for each, until in zip(windows, knots[:, -1].tolist(), strict=True):
+        doses = each.record.doses
+        begun = doses.time < each.origin + until * spec.horizon
+        parts.append(doses[begun & (doses.end > each.origin - spec.memory)])
     doses = Doses.join(parts)
     window = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     start = relative(spec, doses.time, np.array([each.origin for each in windows])[window])
@@ -110,9 +110,22 @@ def chains(
     return level, given[..., None, None] - level.cumsum(-1) / rates[..., None]
 
 
+def banked(
+    spec: Spec, windows: Sequence[Window], times: Floats, drug: str, device: torch.device
+) -> Float[Tensor, "windows times 2*BANK"]:
+    """What `Exposure.remaining` holds for one drug, at ordered times."""
+    bank, which = BANK.to(device), list(spec.treatments).index(drug)
+    levels = chains(spec, windows, times, bank.expand(len(spec.treatments), -1))[0]
+    first, second = levels[:, :, which].unbind(-1)
+    first = first.clamp(min=1e-300)
+    return torch.cat([(first / bank).log(), second / first / bank], -1)
+
+
 class Compartments(nn.Module):
     typical: Float[Tensor, "channels"]
     """Each channel's usual size in training, which levels are divided by."""
+    lags: Float[Tensor, "kinetics"]
+    """How long each concentration's drug waits before its absorption begins."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
@@ -121,6 +134,7 @@ class Compartments(nn.Module):
         self.place = nn.Parameter(torch.empty(len(spec.treatments), CHAINS))
         self.start_from(torch.tensor(FIRST_RATES))
         self.register_buffer("typical", torch.ones(self.channels))
+        self.register_buffer("lags", torch.zeros(len(spec.kinetics)))
 
     @torch.no_grad()
     def start_from(self, rates: Float[Tensor, "#treatments chains"]) -> None:
@@ -150,15 +164,9 @@ class Compartments(nn.Module):
         level, area = (
             each.flatten(2) / self.typical for each in chains(spec, windows, knots, self.rates)
         )
-        remaining = nothing
-        if spec.kinetics:
-            bank = BANK.to(device).expand(len(spec.treatments), -1)
-            drugs = [list(spec.treatments).index(name) for name in spec.kinetics.values()]
-            first, second = chains(spec, windows, knots, bank)[0][:, :, drugs].unbind(-1)
-            first = first.clamp(min=1e-300)
-            remaining = torch.cat([(first / bank[0]).log(), second / first / bank[0]], -1).flatten(
-                2
-            )
+        drugs = zip(spec.kinetics.values(), self.lags.tolist(), strict=True)
+        banks = (banked(spec, windows, knots - lag, drug, device) for drug, lag in drugs)
+        remaining = torch.cat([nothing, *banks], -1)
         in_order = Exposure(
             torch.as_tensor(knots, device=device)[..., None], level, area, remaining
         )

@@ -103,7 +103,8 @@ def forecast(
             if isinstance(emission, Ordinal) and emission.absorbing is not None:
                 hazard = emission.hazard(future[len(ahead) :].split(widths, -1)[index])
                 survival = _survival(hazard, knots, at)
-                survival[times >= _absorbed_at(whole, index, emission.absorbing)] = 0
+                entered = times >= _absorbed_at(whole, index, emission.absorbing)
+                survival[torch.as_tensor(entered)] = 0
             outcomes[name] = OutcomePaths(emission, own, shift, survival, seed + index)
         results.append(outcomes)
     return results

@@ -1,8 +1,8 @@
 """A drug's concentration from a linear compartment model with each patient's own parameters.
 
-The model has a central compartment and, where the data call for them, a depot and a peripheral
-one. Its solution is a sum of exponentials in the doses, and each is read from a bank of fixed
-rates that all paths share. The SDE adds a residual on the log scale.
+The model has a central compartment and, where the data call for them, a peripheral one and a depot,
+which may have a lag. Its solution is a sum of exponentials in the doses, and each is read from a
+bank of fixed rates that all paths share. The SDE adds a residual on the log scale.
 """
 
 import math

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from model.emissions import Emission
+from model.emissions.base import Emission
 from model.emissions.levels import Levels
 from model.noise import SCRAMBLES, uniform
 from model.record import Floats, Ints
@@ -87,7 +87,7 @@ def quantiles(draws: Draws, levels: Floats, *, whole: bool = False) -> Floats:
         return ordered[:, np.rint(position).astype(int)].T.astype(np.float64)
     below = position.astype(int)
     low, high = (ordered[:, at].astype(np.float64) for at in (below, np.minimum(below + 1, last)))
-    return (low + (high - low) * (position - below)).T
+    return np.asarray(low + (high - low) * (position - below)).T
 
 
 def mean_and_error(draws: Draws) -> tuple[Floats, Floats]:

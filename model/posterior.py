@@ -73,10 +73,10 @@ class Posterior(nn.Module):
         return mean[:, None] + spread[:, None] * noise, divergence
 
     def steering(self, ahead: Float[Tensor, "windows steps width"]) -> Steer:
-        biases = self.ahead(ahead)[:, :, None].unbind(1)
+        biases = self.ahead(ahead)[:, :, None].squeeze(0).unbind(-3)
 
         def steer(index: int, state: State) -> Tensor:
             push: Tensor = self.push(torch.tanh(self.here(state) + biases[index]))
-            return push * self.gain
+            return push.mul(self.gain)
 
         return steer

@@ -81,7 +81,7 @@ class Response(nn.Module):
 
     def gains(self, traits: Float[Tensor, "*rows traits"]) -> Float[Tensor, "*rows routes"]:
         sensitivity, skew = linear(traits, self.loading, self.bias), 1.5 * self.skew.sigmoid()
-        free = torch.expm1((sensitivity * skew).clamp(max=3)) / skew + 1
+        free: Tensor = torch.expm1((sensitivity * skew).clamp(max=3)) / skew + 1
         if not self.any_declared:
             return free
         held = torch.lerp(self.least, self.most, (2 * sensitivity).sigmoid())
@@ -92,9 +92,8 @@ class Response(nn.Module):
     ) -> Float[Tensor, "*rows variables"]:
         """What the treatments together do to a patient of middling sensitivity."""
         gains = self.gains(self.loading.new_zeros(self.loading.shape[1]))
-        return (
-            (self.shapes(level, compartments) * gains).unflatten(-1, (len(self.sign), -1)).sum(-1)
-        )
+        routes = self.shapes(level, compartments) * gains
+        return torch.unflatten(routes, -1, (len(self.sign), -1)).sum(-1)
 
 
 def _by_chain(pairs: Tensor) -> Tensor:
@@ -109,5 +108,5 @@ def _peak(weights: Tensor, compartments: Compartments) -> Float[Tensor, "variabl
 def _respond(
     weights: Float[Tensor, "variables treatments CHANNELS"], level: Float[Tensor, "*rows channels"]
 ) -> Float[Tensor, "*rows variables treatments CHAINS"]:
-    parts = level.unflatten(-1, (1, -1, CHANNELS)) * weights
+    parts: Tensor = level.unflatten(-1, (1, -1, CHANNELS)) * weights
     return parts[..., ::2] + parts[..., 1::2]

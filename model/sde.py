@@ -30,6 +30,11 @@ class Weights(NamedTuple):
     scale: Tensor
 
 
+def _by_column(matrix: Tensor) -> Tensor:
+    """The same matrix, laid out so that `linear` need not transpose it."""
+    return matrix.T.contiguous().T
+
+
 class LatentSDE(Dynamics):
     """Drift and diffusion share two hidden layers: at these sizes, time goes to each operation.
 
@@ -76,10 +81,10 @@ class LatentSDE(Dynamics):
     def weights(self) -> Weights:
         scale = self.scale * self.moving
         return Weights(
-            self.first.weight,
-            (self.second.weight, self.second.bias),
-            (self.drift.weight * scale[:, None], self.drift.bias * scale),
-            (self.diffusion.weight, self.diffusion.bias),
+            _by_column(self.first.weight),
+            (_by_column(self.second.weight), self.second.bias),
+            (_by_column(self.drift.weight * scale[:, None]), self.drift.bias * scale),
+            (_by_column(self.diffusion.weight), self.diffusion.bias),
             rate=self.reversion.sigmoid() * self.moving * (self.fastest / -SPEED),
             floor=self.scale * _FLOOR,
             scale=scale,

@@ -26,7 +26,8 @@ def rounded(value: float, digits: int = 3, direction: int = 0) -> float:
     if value == 0:
         return 0.0
     unit = 10.0 ** (math.floor(math.log10(abs(value))) - digits + 1)
-    whole = {0: round, 1: math.ceil, -1: math.floor}[direction](round(value / unit, 6))
+    units = round(value / unit, 6)
+    whole = (round(units), math.ceil(units), math.floor(units))[direction]
     return float(f"{whole * unit:.{digits}g}")
 
 

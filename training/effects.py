@@ -12,7 +12,7 @@ from model.ensemble import Ensemble
 from model.forecast import forecast
 from model.history import known, read_history
 from model.manifest import DoseLimits, Dosing, Response
-from model.record import Doses, Floats, Record, Window
+from model.record import Doses, Floats, Ints, Record, Window
 from model.rollout import grid
 from model.scaling import Scaler
 from model.spec import Spec
@@ -40,8 +40,8 @@ def _limits(found: Sequence[tuple[float, float]]) -> DoseLimits:
     return DoseLimits(step=_coarse(step, len(found), 1), horizon=_coarse(horizon, len(found), 1))
 
 
-def _one_hot(index: Floats, size: int) -> Floats:
-    return np.eye(size)[index.astype(np.int64).clip(0, size - 1)]
+def _one_hot(index: Floats | Ints, size: int) -> Floats:
+    return np.eye(size).take(index.astype(np.int64), axis=0, mode="clip")
 
 
 def _unexplained(scaler: Scaler, records: Sequence[Record], treatment: int) -> tuple[float, float]:

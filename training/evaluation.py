@@ -1,6 +1,5 @@
 """Scoring a model's forecasts on held-out records, beside the last value."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -65,12 +64,13 @@ def _since_last_reading(paths: OutcomePaths, slots: Ints, leads: Floats) -> Outc
 def _surprise(scaler: Scaler, paths: OutcomePaths, readings: Readings) -> Floats:
     """Minus the log of each reading's density in its own unit, or of its probability."""
     low, high = (torch.as_tensor(each).float()[:, None] for each in scaler.bounds(readings))
-    log_prob = paths.emission.log_prob(paths.parameters, Observed(low, high, low))
-    nll: Floats = (math.log(log_prob.shape[1]) - log_prob.logsumexp(1)).double().numpy()
-    if isinstance(paths.emission, Gaussian):
-        stretch = readings.value if isinstance(paths.emission, LogNormal) else 1.0
-        nll += np.log(paths.emission.spread * stretch) * (readings.low == readings.high)
-    return nll
+    emission, parameters, stretch = paths.emission, paths.parameters, np.ones(len(readings))
+    if isinstance(emission, Gaussian):
+        parameters = emission.smoothed(parameters)
+        unit = emission.spread * (readings.value if isinstance(emission, LogNormal) else 1.0)
+        stretch = np.where(readings.low == readings.high, unit, 1.0)
+    log_prob = emission.log_prob(parameters, Observed(low, high, low))
+    return np.asarray(np.log(stretch * log_prob.shape[1]) - log_prob.logsumexp(1).numpy())
 
 
 def judge(scaler: Scaler, paths: OutcomePaths, readings: Readings) -> dict[str, Floats]:

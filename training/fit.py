@@ -101,6 +101,7 @@ class Fitter:
         )
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self.best = copy.deepcopy(self.average)
+        self._pairs = list(zip(self.average.parameters(), self.network.parameters(), strict=True))
         self.gradient = _one_gradient(self.network)
         self.optimiser = torch.optim.AdamW(
             _groups(self.network, len(records)), betas=(0.9, 0.99), fused=True
@@ -168,7 +169,7 @@ class Fitter:
         self.optimiser.step()
         with torch.no_grad():
             # The average spans about the last eighth of the steps so far.
-            for mean, now in zip(self.average.parameters(), network.parameters(), strict=True):
+            for mean, now in self._pairs:
                 mean.lerp_(now, 8 / (step + 8))
         return True
 

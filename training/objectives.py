@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import smooth_l1_loss
 
 from model.conditioning import condition, follow_with_filter, follow_with_posterior
 from model.encoder import Dropout, Encoding
@@ -14,15 +15,16 @@ from model.history import known, read_history
 from model.network import Network
 from model.noise import Noise, uniform
 from model.record import Window
-from model.rollout import Course, grid, roll, roll_posterior
+from model.rollout import Course, grid, roll
 from model.spec import Objective, Spec
 from model.timeline import Pooled, Timeline, as_tensor
 from training.sampling import hide_covariates, hide_history
 
 _PATHS = 6
-_SLOTS = 16
+_SLOTS = 24
 """Moments scored in a rollout. A window with more is sampled evenly, and weighted up."""
-_ELBO_WEIGHT = 0.1
+_LAGS = (1, 3)
+_CHANGE_WEIGHT, _AUXILIARY_WEIGHT = 0.5, 0.5
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,21 @@ class Loss:
     """The part of the total that KL annealing turns down."""
 
 
-def future(network: Network, windows: Sequence[Window]) -> Pooled:
-    pooled = Pooled.of(network.spec, windows, 0.0, 1.0)
+def _modelled(network: Network, pooled: Pooled) -> Pooled:
     return pooled[pooled.readings.variable < len(network.spec.modelled)]
+
+
+def _auxiliary(network: Network, expected: Tensor, future: Pooled) -> Tensor:
+    """The error in every variable's mean over the horizon.
+
+    A few outcomes are little to learn from, for an encoder of many inputs.
+    """
+    channel, value = network.scaler.features(future.readings)
+    cell = future.window * expected.shape[1] + channel
+    count = np.bincount(cell, minlength=expected.numel())
+    mean = as_tensor(np.bincount(cell, value, len(count)) / count.clip(min=1), network.device)
+    errors = smooth_l1_loss(expected.flatten(), mean, reduction="none", beta=0.3)
+    return errors @ as_tensor(np.sqrt(count.clip(max=_SLOTS)), network.device)
 
 
 def _encode(network: Network, windows: Sequence[Window], chance: Chance) -> Encoding:
@@ -74,12 +88,21 @@ def _log_likelihood(network: Network, parameters: Tensor, timeline: Timeline) ->
     return total
 
 
+def _pairs(window: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows of one window that are one reading apart, or three."""
+    earlier = [(window[:-lag] == window[lag:]).nonzero()[:, 0] for lag in _LAGS]
+    return torch.cat(earlier), torch.cat(
+        [each + lag for each, lag in zip(earlier, _LAGS, strict=True)]
+    )
+
+
 class _Rollouts:
     """A sample of each window's future readings, and the course to score them on."""
 
     def __init__(self, network: Network, windows: Sequence[Window], chance: Chance) -> None:
         self.network, self.chance = network, chance
-        pooled = future(network, windows)
+        self.future = Pooled.of(network.spec, windows, 0.0, 1.0)
+        pooled = _modelled(network, self.future)
         slot, counts = pooled.slots()
         share = (_SLOTS / counts.clip(min=1)).clip(max=1)
         position = slot * share[pooled.window] + chance.numpy.random(len(windows))[pooled.window]
@@ -101,22 +124,26 @@ class _Rollouts:
             where = self.timeline.present[..., index].nonzero(as_tuple=True)
             levels = uniform((len(where[0]), state.shape[1]), self.chance.torch).to(state.device)
             observed = self.timeline.observed[*where, index, None]
-            score = decoder.emissions[index].score(own[where], observed, levels)
-            total = total + (score[:, 0] * self.weight[where[0]]).sum()
+            emission, weight, own = decoder.emissions[index], self.weight[where[0]], own[where]
+            pairs = _pairs(where[0])
+            total = total + emission.score(own, observed, levels)[:, 0] @ weight
+            changes = emission.score_changes(own, observed, levels, pairs)[:, 0] @ weight[pairs[0]]
+            total = total + _CHANGE_WEIGHT * changes
         return total
 
 
 def rollout_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
-    """A proper score of the prior's paths, and the ELBO from the same conditioned state.
+    """A proper score of the prior's paths: at each reading, and of the changes between readings.
 
-    The score makes each time's forecast right. The ELBO ties the times of one path together.
+    The first makes each time's forecast right. The second tells what lasts from measurement noise,
+    which questions about whole paths and reconstructions depend on.
     """
     rollouts, encoding = _Rollouts(network, windows, chance), _encode(network, windows, chance)
-    noise, timeline = rollouts.noise(_PATHS), rollouts.timeline
+    noise = rollouts.noise(_PATHS)
     score = rollouts.score(encoding.context, network.dynamics.start(encoding, noise.start), noise)
-    guided = roll_posterior(network, encoding, rollouts.course, timeline, rollouts.noise(1))
-    elbo = _log_likelihood(network, guided.parameters, timeline) - guided.divergence.mean(-1)
-    return Loss(score - _ELBO_WEIGHT * (elbo * rollouts.weight).sum(), rollouts.readings)
+    if network.spec.inputs and encoding.expected is not None:
+        score = score + _AUXILIARY_WEIGHT * _auxiliary(network, encoding.expected, rollouts.future)
+    return Loss(score, rollouts.readings)
 
 
 def _ensemble_noise(network: Network, windows: int, chance: Chance) -> Tensor:
@@ -128,7 +155,8 @@ def _ensemble_noise(network: Network, windows: int, chance: Chance) -> Tensor:
 def _filtered(
     network: Network, windows: Sequence[Window], context: Tensor, state: Tensor, chance: Chance
 ) -> Loss:
-    pooled, steps = future(network, windows), network.spec.steps
+    steps = network.spec.steps
+    pooled = _modelled(network, Pooled.of(network.spec, windows, 0.0, 1.0))
     # Stopping after a fixed count of slots depends only on the past, so it adds no bias.
     pooled = pooled[pooled.slots()[0] < 2 * steps]
     timeline = Timeline.of(network.scaler, pooled, network.device, step=1 / steps)

@@ -48,8 +48,8 @@ class Origins:
         times = outcome_times(spec, record)
         # The first anchor has no history: time zero, or a moment before anything happened.
         opening = 0.0 if spec.time_zero and record.first > 0 else record.first - 1e-5 * spec.horizon
-        every = np.concatenate([[opening], times])[:-1]
-        return every[times - every <= spec.horizon]
+        every: Floats = np.concatenate([[opening], times])[:-1]
+        return np.compress(times - every <= spec.horizon, every)
 
     def draw(self, count: int, random: np.random.Generator) -> list[Window]:
         whose, where, kind = random.random((3, count))

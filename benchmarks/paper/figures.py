@@ -35,7 +35,7 @@ def draw(model: str, events: pl.DataFrame, origin: float, out: Path) -> None:
 
 
 def main(data: Path | None = None, out: Path = Path("runs/paper")):
-    """Figure 3 needs DATA, PhysioNet's folder. Each shows the first patient who has every outcome."""
+    """Figure 3 needs DATA, PhysioNet's folder. Each shows a first complete test patient."""
     out.mkdir(parents=True, exist_ok=True)
     simulation = lung_cancer.simulate(20, seed=1000)
     first = simulation.events.filter(variable="end", value="completed")["patient"][0]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from model.scaling import Scale
@@ -15,6 +15,8 @@ from model.timeline import Observed
 Parameters = Float[Tensor, "*rows paths width"]
 PerPath = Float[Tensor, "*rows paths"]
 PerRow = Float[Tensor, "*rows 1"]
+Pairs = tuple[Int[Tensor, "pairs"], Int[Tensor, "pairs"]]
+"""The earlier rows, and the later."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,12 @@ class Emission(ABC):
         """An unbiased proper score of the paths' mixture; lower is better."""
 
     @abstractmethod
+    def score_changes(
+        self, parameters: Parameters, observed: Observed, uniform: PerPath, pairs: Pairs
+    ) -> Float[Tensor, "pairs 1"]:
+        """The same for the change between two readings on one path."""
+
+    @abstractmethod
     def quantile(self, parameters: Parameters, uniform: Tensor) -> Tensor:
         """Readings at the given levels of each path's distribution."""
 
@@ -87,3 +95,10 @@ def fair_crps(errors: PerPath) -> PerRow:
     weights = 2 * torch.arange(count, device=errors.device) - count + 1
     spread = (errors.sort(-1).values * weights).sum(-1, keepdim=True) / (count * (count - 1))
     return errors.abs().mean(-1, keepdim=True) - spread
+
+
+def change_crps(draws: PerPath, observed: Observed, pairs: Pairs) -> PerRow:
+    """Zero for a pair with a censored reading, whose change is unknown."""
+    (earlier, later), exact = pairs, observed.low == observed.high
+    errors = draws - observed.low
+    return fair_crps(errors[later] - errors[earlier]) * (exact[earlier] & exact[later])

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from model.emissions.base import Emission, Update, fair_crps, moments, outside
+from model.emissions.base import Emission, Pairs, Update, change_crps, fair_crps, moments, outside
 from model.timeline import Observed
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
+_LEAST_SCALE = 2e-4
 
 
 def _lower_tail(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -53,7 +54,18 @@ class Gaussian(Emission):
     width = varying = 2
 
     def split(self, parameters: Tensor) -> tuple[Tensor, Tensor]:
-        return parameters[..., 0], softplus(parameters[..., 1] - 1) + 2e-4
+        return parameters[..., 0], softplus(parameters[..., 1] - 1) + _LEAST_SCALE
+
+    def smoothed(self, parameters: Tensor) -> Tensor:
+        """Paths with the same spread, drawn together and each widened as a kernel would be.
+
+        Where measurement noise is slight, a few hundred paths are spikes with no density between.
+        """
+        (location, scale), width = self.split(parameters), parameters.shape[-2] ** -0.2
+        mean, variance = moments(location)
+        wider = (scale**2 + width**2 * variance).sqrt() - _LEAST_SCALE
+        raw = wider + torch.log(-torch.expm1(-wider)) + 1
+        return torch.stack([torch.lerp(mean, location, (1 - width**2) ** 0.5), raw], -1)
 
     def standard_log_density(self, x: Tensor) -> Tensor:
         return -(x**2) / 2 - LOG_ROOT_TAU
@@ -97,6 +109,12 @@ class Gaussian(Emission):
     def score(self, parameters: Tensor, observed: Observed, uniform: Tensor) -> Tensor:
         location, scale = self.split(parameters)
         return fair_crps(outside(location + scale * self.standard_quantile(uniform), observed))
+
+    def score_changes(
+        self, parameters: Tensor, observed: Observed, uniform: Tensor, pairs: Pairs
+    ) -> Tensor:
+        location, scale = self.split(parameters)
+        return change_crps(location + scale * self.standard_quantile(uniform), observed, pairs)
 
     def quantile(self, parameters: Tensor, uniform: Tensor) -> Tensor:
         location, scale = self.split(parameters)

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import one_hot, pad, softplus
 
-from model.emissions.base import Emission, Update, moments
+from model.emissions.base import Emission, Pairs, Update, moments
 from model.emissions.continuous import StudentT, mix
 from model.scaling import Scale
 from model.spec import Outcome, Variable
@@ -40,6 +40,15 @@ class Levels(Emission):
 
     def cdf(self, parameters: Tensor, value: Tensor) -> Tensor:
         return _pick(self.probabilities(parameters).cumsum(-1), value)
+
+    def score_changes(
+        self, parameters: Tensor, observed: Observed, uniform: Tensor, pairs: Pairs
+    ) -> Tensor:
+        """The Brier score of the two being at one level. Absorption has a score of its own."""
+        (earlier, later), chances = pairs, self.probabilities(parameters)
+        same = (chances[earlier] * chances[later]).sum(-1, keepdim=True)
+        score = _brier(same, (observed.low[earlier] == observed.low[later]).float())
+        return score if self.absorbing is None else score * (observed.low[later] != self.absorbing)
 
     def quantile(self, parameters: Tensor, uniform: Tensor) -> Tensor:
         below = self.probabilities(parameters).cumsum(-1)
@@ -109,7 +118,7 @@ class Ordinal(Levels):
     def _with_absorption(self, log_prob: Tensor, hazard: Tensor, observed: Observed) -> Tensor:
         exposure = hazard * observed.gap + 1e-6
         entered = torch.log(-torch.expm1(-exposure))
-        return torch.where(observed.low == self.absorbing, entered, log_prob - exposure)
+        return torch.where(observed.low.eq(self.absorbing or 0), entered, log_prob - exposure)
 
     def probabilities(self, parameters: Tensor) -> Tensor:
         below = self.hidden.cdf(parameters[..., None, :], self._cuts(parameters))

@@ -23,7 +23,7 @@ from training.start.linear import Linear, Noise, fit_linear
 from training.start.pooled import fit_pooled
 from training.start.sequences import Sequences
 
-_LINEAR_READINGS, _POOLED_READINGS = 120_000, 2000
+_LINEAR_READINGS, _POOLED_READINGS = 120_000, 1000
 _KINETIC_SPREADS = torch.tensor([0.3, 0.25, 0.6, 0.3, 0.3])
 _STILL = 1e-5
 """A rate at which a dimension all but stands still."""
@@ -33,7 +33,7 @@ _STILL = 1e-5
 def start(network: Network, records: Sequence[Record], windows: Sequence[Window]) -> None:
     """`windows` are a sample of those that training will draw."""
     spec, response = network.spec, network.decoder.response
-    filtered, models = spec.conditioning == "filter", {}
+    filtered, models = spec.conditioning == "filter", dict[int, Linear]()
     if filtered or (spec.treatments and spec.model.control == "compartments"):
         found = {
             index: Sequences.of(network.scaler, records, index, _LINEAR_READINGS)
@@ -83,10 +83,11 @@ def _start_kinetics(
             decoder.sensitivities + which * KINETIC_TRAITS,
         )
         if rows := Sequences.of(network.scaler, records, index, _POOLED_READINGS):
-            found, kinetics = fit_pooled(network, rows, name), decoder.kinetics
+            found, kinetics = fit_pooled(network.scaler, rows, name), decoder.kinetics
             kinetics.depot[which], kinetics.peripheral[which] = found.depot, found.peripheral
             kinetics.typical[which] = torch.tensor(found.typical)
             kinetics.background[which] = found.background
+            network.compartments.lags[which] = found.lag
             encoder.mean.weight[first : first + 2, :-1] = torch.tensor(found.covariates)
         spread[first : first + KINETIC_TRAITS] = _KINETIC_SPREADS
         tenth = 0.1 / network.scaler.scales[name].spread

@@ -102,7 +102,7 @@ def _whiten(noise: Noise, data: _Table) -> tuple[Floats, float]:
 def _solve(gram: Floats, signs: Floats) -> tuple[Floats, float]:
     """Ridge least squares within the declared signs, and the sum of squares that is left."""
     ridged, signs = gram[1:, 1:] + np.eye(len(gram) - 1), signs[1:]
-    weights = np.linalg.solve(ridged, gram[1:, 0])
+    weights = np.asarray(np.linalg.solve(ridged, gram[1:, 0]), dtype=np.float64)
     if (weights * signs < 0).any():
         root = np.linalg.cholesky(ridged).T
         bounds = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
@@ -124,7 +124,7 @@ class _Fit:
         level = np.zeros((*rows.times.shape, 0))
         if spec.treatments:
             rates = torch.tensor(_RATES).expand(len(spec.treatments), -1)
-            level = rows.at_readings(lambda *at: chains(spec, *at, rates)[0].flatten(2))
+            level = rows.at_readings(lambda some, at: chains(spec, some, at, rates)[0].flatten(2))
         size = np.sqrt((level**2).mean(1).sum(0) / (level.max(1) > 0).sum(0).clip(min=1))
         self.size = np.concatenate([np.ones(_FIXED), np.where(size > 0, size, 1.0)])
         fixed = np.stack([rows.value, np.ones_like(rows.value), rows.times], axis=-1)
@@ -151,7 +151,7 @@ class _Fit:
         def deviance(logs: Floats) -> float:
             gram, log_variance = _whiten(Noise(*np.exp(logs)), sample)
             total = _solve(gram, self.signs[columns])[1] + log_variance
-            return total / float(sample.present.sum()) ** 0.5
+            return total / math.sqrt(sample.present.sum())
 
         options = {"maxiter": 10, "ftol": 1e-6, "eps": 1e-5}
         found = minimize(

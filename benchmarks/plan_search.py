@@ -169,10 +169,16 @@ def main(
     pressures, tumours = (
         kept(work, patients, seed, runs) for work in (titration_truth, lung_truth)
     )
+    print(f"Models {pressor.digest[:12]} and {lung.digest[:12]}")
     row("Plans", "Goal", "Chance", "Patients 3 points over", "Same as ideal", "Share of the gain")
     judge("Titration", pressor, pressures, TITRATION)
     judge("Lung cancer", lung, tumours, LUNG)
-    judge("Lung cancer, fewest doses", lung, tumours, LUNG | {"goal": {"best": "lowest"}})
+    # There the most treatment is best for everybody. With this goal the limit decides.
+    some = patients // 2
+    half = Truth(
+        tumours.histories[:some], tumours.origin, tumours.known[:, :some], tumours.true[:, :some]
+    )
+    judge("Lung cancer, fewest doses", lung, half, LUNG | {"goal": {"best": "lowest"}})
     row("200 candidates", "Search", "200 forecasts", "Comparisons of 32 plans")
     rates = [np.linspace(0, 2, count).tolist() for count in (20, 10)]
     cost("Titration", pressor, pressures, TITRATION, rates)

@@ -151,7 +151,7 @@ class _Clerk:
         codes = events.variable.codes
         plain = {plainly(name): position for name, position in index.items()}
         found = [index.get(label, plain.get(plainly(label), -1)) for label in labels]
-        self.name = np.array(found, dtype=np.int64)[codes]
+        self.name: Ints = np.array(found, dtype=np.int64)[codes]
         self.ends = np.array([plainly(label) == "end" for label in labels], dtype=np.bool_)[codes]
         starts = np.array([plainly(label) == "start" for label in labels], dtype=np.bool_)[codes]
         self.verdict = np.zeros(len(codes), dtype=np.int8)
@@ -176,12 +176,12 @@ class _Clerk:
             read(self.variables[name]) if name in self.variables else default
             for name in self.spec.names
         ]
-        return np.array([*table, default], dtype=np.float64)[self.name]
+        return np.array([*table, default], dtype=np.float64).take(self.name)
 
     def of_family(self, family: str) -> Flags:
         table = np.zeros(len(self.spec.names) + 1, dtype=np.bool_)
         table[: len(self.spec.outcomes)] = [v.family == family for v in self.spec.outcomes.values()]
-        return table[self.name]
+        return table.take(self.name)
 
     def run(self, until: float | None, origin: float | None, source: Ints) -> Intake:
         """`source` is where each row stands in the whole table."""

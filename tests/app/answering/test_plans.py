@@ -207,9 +207,7 @@ def test_an_unestablished_treatment_that_all_plans_share_is_only_a_warning(ask):
     assert [each["code"] for each in reply["warnings"]] == ["effect_not_established"]
 
 
-@pytest.mark.parametrize(
-    ("objective", "understates"), [(None, False), ("elbo", True)]
-)
+@pytest.mark.parametrize(("objective", "understates"), [(None, False), ("elbo", True)])
 def test_every_comparison_on_reactive_data_says_so(ward, ask, respecified, objective, understates):
     treatments = ward.manifest.spec.model_dump()["treatments"]
     treatments["pressor"]["assignment"] = "reactive"

@@ -124,7 +124,12 @@ def from_files(manifest: bytes, weights: bytes, source: Path) -> Checkpoint:
         ) from None
     with torch.random.fork_rng(devices=[]):
         ensemble = Ensemble.untrained(Scaler(parsed.spec, parsed.scales), members)
-    ensemble.load_state_dict(safetensors.torch.load(weights))
+    try:
+        ensemble.load_state_dict(safetensors.torch.load(weights))
+    except RuntimeError:
+        raise CheckpointError(
+            f"{source / WEIGHTS} does not fit the networks that its manifest describes. {mend}"
+        ) from None
     return Checkpoint(parsed, ensemble.requires_grad_(False), digest)
 
 

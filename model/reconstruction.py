@@ -29,10 +29,14 @@ def reconstruct(
     back = np.ceil(-relative(spec, times, window.origin) / length)
     numbers, block = np.unique(back, return_inverse=True)
     begins = window.origin - numbers * length * spec.horizon
-    ends = (begins + (length + _BEYOND) * spec.horizon).clip(max=window.origin)
-    if spec.time_zero:
-        begins = begins.clip(min=min(0.0, float(times.min())))
     record = remembered(spec, window)
+    read = record.readings.time[record.readings.variable < len(spec.outcomes)]
+    if spec.conditioning == "encoder" and len(read):
+        # Told nothing, an encoder takes much of how patients differ for measurement noise.
+        begins = begins.clip(min=min(read[0], window.origin))
+    elif spec.time_zero:
+        begins = begins.clip(min=min(0.0, float(times.min())))
+    ends = (begins + (length + _BEYOND) * spec.horizon).clip(max=window.origin)
     starts = [Window(record, begin) for begin in begins.tolist()]
     timeline, _ = readings_between(network, starts, ends.tolist(), stepped=True)
     noise = torch.randn(len(starts), max(_PATHS, 4 * size), size, generator=generator)

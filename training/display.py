@@ -87,7 +87,7 @@ def show_effects(manifest: Manifest) -> None:
                 change = f"{response.mean[peak]:+g} {spec.outcomes[response.outcome].unit or ''}"
                 out.print(
                     f"  {response.outcome}: at most {change.rstrip()}, after "
-                    f"{response.times[peak]:g} {spec.time_unit}; raised in "
+                    f"{response.times[peak]:g} {spec.time_unit}. Over the horizon, raised in "
                     f"{response.share_raised:.0%} of patients, lowered in "
                     f"{response.share_lowered:.0%}{' (declared)' if response.declared else ''}"
                 )

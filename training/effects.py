@@ -106,8 +106,11 @@ def describe_dosing(
         # A long infusion is compared by what it gives in one step.
         in_step = amount / max(duration * spec.steps / spec.horizon, 1)
         doses = squares / in_step**2 if treated else 0.0
+        linear = all(outcome.kinetics == name for outcome in spec.outcomes.values())
         if count < _LEAST_PATIENTS:
             lack = f"fewer than {_LEAST_PATIENTS} training patients had it"
+        elif linear:
+            lack = ""
         elif share < _LEAST_SHARE:
             lack = "its doses follow almost entirely from a fixed regimen or the patient's history"
         else:
@@ -123,6 +126,8 @@ def describe_dosing(
             established=not lack,
             verdict=f"The data cannot establish the effect of {name}: {lack}."
             if lack
+            else f"The effect of {name} rests on levels being in proportion to the dose."
+            if linear
             else f"Dosing of {name} varied enough to estimate its effect, provided that the "
             "records hold everything that drove it.",
         )

@@ -24,9 +24,15 @@ _VALIDATION_BATCH, _VALIDATION_BATCHES = 128, 12
 _AMPLE = 300
 _STARTING = 20_000
 """The most records that the starting weights are fitted to."""
-_SETTLING = 0.4
-"""For this share of the steps effects stay at their linear estimate, while an encoder learns to
-read a history. Until it can, the doses would be credited with what it misses."""
+_SETTLING = {"encoder": 0.4, "filter": 0.1}
+"""For this share of the steps effects stay at their linear estimate, while the rest settles. Until
+an encoder can read a history, the doses would be credited with what it misses."""
+_WORTH_MOVING = 0.002
+"""How much validation loss the filter must gain by moving reactive treatments' effects from there.
+The likelihood is so flat in them that noisy steps drift far for no gain."""
+_SLACK = 0.003
+"""A rise in validation loss that is within its noise. An encoder's later weights then count as the
+better, since their learning rate has fallen further."""
 _MOST_FAILURES = 10
 """Steps in a row whose loss or gradient is not finite, before the fit is given up."""
 
@@ -89,7 +95,9 @@ class Fitter:
         settings = self.settings = scaler.spec.training
         self.steps, self.shards = settings.steps or 1, settings.shards or 1
         self.batch = settings.batch or 1
-        chance = Chance.seeded(*key)
+        spec, chance = scaler.spec, Chance.seeded(*key)
+        settles = spec.reactive or spec.conditioning == "encoder"
+        self.held = math.ceil(_SETTLING.get(spec.conditioning, 0) * self.steps - 1e-6) * settles
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.set_state(chance.torch.get_state())
             self.network = Network(scaler).to(device)
@@ -126,10 +134,15 @@ class Fitter:
         if not math.isfinite(loss):
             raise self._diverged()
         position.checks_since_best += 1
-        if loss < position.best_loss:
-            position.best_step, position.best_loss = position.step, loss
+        if loss < position.best_loss + self._slack():
+            position.best_step, position.best_loss = position.step, min(loss, position.best_loss)
             position.checks_since_best = 0
             self.best.load_state_dict(self.average.state_dict())
+
+    def _slack(self) -> float:
+        if self.network.spec.conditioning == "encoder":
+            return _SLACK
+        return -_WORTH_MOVING * (self.position.best_step <= self.held < self.position.step)
 
     def _diverged(self) -> TrainingError:
         return TrainingError(
@@ -157,7 +170,7 @@ class Fitter:
         network, (total, readings) = self.network, self.differentiate(step)
         if not readings:
             return True
-        if network.spec.conditioning == "encoder" and step < _SETTLING * self.steps:
+        if step < self.held:
             for parameter in network.effect_parameters():
                 cast(Tensor, parameter.grad).zero_()
         norm = float(self.gradient.norm())

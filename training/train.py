@@ -17,6 +17,7 @@ from model.network import Network
 from model.record import Window
 from model.scaling import Scaler
 from model.spec import Spec
+from training.calibration import calibrated
 from training.cohort import Cohort
 from training.defaults import fit_scales, settle, values_by_name, what_was_seen
 from training.effects import describe_dosing, learned_responses
@@ -30,6 +31,8 @@ Report = Callable[[str, int, int], None]
 """Told what is being done, how much of it is done, and how much there is."""
 _SCORED_WINDOWS = 600
 _RESPONSES = 64
+_CALIBRATING_PATIENTS, _CALIBRATING_WINDOWS = 200, 2000
+"""With fewer patients, coverage is too uncertain to correct."""
 
 
 def device_named(name: str, rank: int = 0) -> torch.device:
@@ -121,8 +124,13 @@ def train(
 
     report("Scoring held-out patients", 0, 1)
     networks = [network for network, _ in finished]
+    patients = len(set(validation.patients))
+    if spec.conditioning == "encoder" and not crossed and patients >= _CALIBRATING_PATIENTS:
+        held = origins[0][1]
+        drawn = held.draw(min(_CALIBRATING_WINDOWS, held.count), np.random.default_rng(1))
+        networks = calibrated(networks, drawn)
     windows, scored = _held_out(networks, [held for _, held in origins])
-    ensemble, patients = Ensemble(networks), len(set(validation.patients))
+    ensemble = Ensemble(networks)
     dosing = describe_dosing(scaler, training.records, training.patients)
     manifest = Manifest(
         software=version("itocast"),

@@ -11,7 +11,7 @@ come from generalised least squares, which leaves seven numbers to search for.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple, Self
 
@@ -117,15 +117,33 @@ def _columns(chosen: list[tuple[int, ...]]) -> Ints:
     return np.array([*range(_FIXED), *(first + second for first in firsts for second in (0, 1))])
 
 
+def _levels(spec: Spec, rows: Sequences) -> Floats:
+    if not spec.treatments:
+        return np.zeros((*rows.times.shape, 0))
+    rates = torch.tensor(_RATES).expand(len(spec.treatments), -1)
+    return rows.at_readings(lambda some, at: chains(spec, some, at, rates)[0].flatten(2))
+
+
+def _evenly(rows: Sequences) -> Sequences:
+    """The first sequences, at times spread from well before their readings to the last."""
+    last = rows.times[:200, -1:]
+    shares = (np.arange(32) + np.random.default_rng(0).random(last.shape)) / 32
+    return replace(rows, windows=rows.windows[:200], times=shares * (last + 0.5) - 0.5)
+
+
+def _size(level: Floats) -> Floats:
+    """Each column's root mean square, among the sequences that have any."""
+    return np.asarray(np.sqrt((level**2).mean(1).sum(0) / (level.max(1) > 0).sum(0).clip(min=1)))
+
+
 class _Fit:
     """One variable's fit, as it goes."""
 
     def __init__(self, spec: Spec, rows: Sequences, signs: Floats) -> None:
-        level = np.zeros((*rows.times.shape, 0))
-        if spec.treatments:
-            rates = torch.tensor(_RATES).expand(len(spec.treatments), -1)
-            level = rows.at_readings(lambda some, at: chains(spec, some, at, rates)[0].flatten(2))
-        size = np.sqrt((level**2).mean(1).sum(0) / (level.max(1) > 0).sum(0).clip(min=1))
+        level, between = (_levels(spec, each) for each in (rows, _evenly(rows)))
+        # A chain that has all but emptied by each reading must not get a weight to match: its
+        # response between the readings would be huge.
+        size = np.maximum(_size(level), 0.3 * _size(between))
         self.size = np.concatenate([np.ones(_FIXED), np.where(size > 0, size, 1.0)])
         fixed = np.stack([rows.value, np.ones_like(rows.value), rows.times], axis=-1)
         columns = (np.concatenate([fixed, level], axis=-1) / self.size).swapaxes(0, 1)

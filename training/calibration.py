@@ -1,0 +1,54 @@
+"""Scaling measurement noise until held-out readings fall in their intervals as often as stated.
+
+An encoder knows its training patients a little better than new ones, and learns too little noise.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from model.emissions.continuous import Gaussian
+from model.ensemble import Ensemble
+from model.network import Network
+from model.record import Floats, Window
+from training.evaluation import score_readings
+from training.scores import coverage
+
+_TRIAL = 0.2
+_LIMITS = -0.3, 0.4
+"""Both are roughly logs of a factor on the noise."""
+_NOMINAL = 0.5, 0.9
+
+
+@torch.no_grad()
+def _widened(networks: Sequence[Network], by: Floats) -> list[Network]:
+    copies = [copy.deepcopy(each) for each in networks]
+    for decoder in (each.decoder for each in copies):
+        for emission, at, own in zip(decoder.emissions, decoder.locations, by, strict=False):
+            if isinstance(emission, Gaussian):
+                decoder.state.bias[at + 1] += own
+    return copies
+
+
+def _misses(networks: Sequence[Network], windows: Sequence[Window]) -> Floats:
+    """(outcomes, intervals): coverage less the nominal, over one reading's standard deviation."""
+    scored = score_readings(Ensemble(networks), windows).drop_nulls("before")
+    misses = []
+    for name in networks[0].spec.outcomes:
+        rows = scored.filter(outcome=name)
+        ranks, count = (rows["before"].to_numpy(), rows["through"].to_numpy()), max(len(rows), 1)
+        misses.append(
+            [(coverage(*ranks, p) - p).sum() / count / math.sqrt(p * (1 - p)) for p in _NOMINAL]
+        )
+    return np.array(misses)
+
+
+def calibrated(networks: Sequence[Network], windows: Sequence[Window]) -> list[Network]:
+    """A factor for each continuous outcome, by least squares: coverage is nearly linear in it."""
+    misses = _misses(networks, windows)
+    slope = (_misses(_widened(networks, np.full(len(misses), _TRIAL)), windows) - misses) / _TRIAL
+    by = -(slope * misses).sum(1) / ((slope**2).sum(1) + 1e-3)
+    return _widened(networks, by.clip(*_LIMITS))

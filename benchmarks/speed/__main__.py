@@ -12,7 +12,7 @@ PARTS += ("commands", "objectives")
 
 
 def main() -> None:
-    options = arguments(__doc__, *PARTS, seconds=15, repeats=21, patients=1000)
+    options = arguments(__doc__, *PARTS, seconds=15, repeats=21, patients=1000, samples=0)
     os.environ |= {"OMP_NUM_THREADS": "1", "POLARS_MAX_THREADS": "1"}
     for part in options.only:
         module = import_module(f"{__package__}.{part}")

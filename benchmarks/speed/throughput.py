@@ -91,7 +91,8 @@ def run(options, folder: Path) -> None:
         ours = running.enter_context(Server(options, folder, workers=WORKERS))
         plain = [running.enter_context(plain_server(options, folder)) for _ in range(WORKERS)]
         card = ours.card(options.model)
-        requests = [patient(card, DAY_IN_ICU, seed) for seed in range(64)]
+        samples = {"samples": options.samples} if options.samples else {}
+        requests = [patient(card, DAY_IN_ICU, seed) | samples for seed in range(64)]
         yardstick, bodies = Yardstick(ours, requests[:PATIENTS]), cycle(map(encoded, requests))
         error = yardstick.error(ours, ours.path)
         # The error of plain sampling falls with the root of the number of paths.

@@ -130,9 +130,9 @@ def main(sources: list[Path], model: str = "icu-vitals"):
 
     row("Group", "Vital", "In 50%", "In 90%")
     types = events.filter(variable="ICUType").select("patient", unit="ICU type " + pl.col("value"))
-    quarter = (pl.col("lead") / 6).ceil().cast(pl.Int64) * 6
+    quarter = (pl.col("lead") / 6).ceil().cast(pl.Int64)
     grouped = ours.join(types, "patient").with_columns(
-        lead=pl.format("{}-{} h", quarter - 6, quarter)
+        lead=pl.format("Quarter {} of the horizon", quarter)
     )
     for column in ("lead", "unit"):
         for (group, name), mine in grouped.sort(column, "outcome").group_by(

@@ -61,7 +61,9 @@ def run(variant: str, seed: int, runs: Path) -> None:
         true, ours = effect(table, "underlying", plan), effect(table, "mean", plan)
         spread = table["value"].std()
         errors = [
-            f"{found:.2f} ({(found - real) / real:+.0%})" if abs(real) > 1e-6 else f"{found / spread:+.3f} sd"
+            f"{found:.2f} ({(found - real) / real:+.0%})"
+            if abs(real) > 1e-6
+            else f"{found / spread:+.3f} sd"
             for found, real in zip(ours, true, strict=True)
         ]
         covered = interval(table.filter(pl.col("plan").is_in([plan, "off"])), inside, inside | True)

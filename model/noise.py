@@ -46,7 +46,7 @@ def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
 @lru_cache(maxsize=8)
 def _net(points: int, dimensions: int) -> Tensor:
     engine = torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=0)
-    return (engine.draw(points, dtype=torch.float64) * 2**_BITS).int()
+    return engine.draw(points, dtype=torch.float64).mul(2**_BITS).int()
 
 
 @lru_cache(maxsize=8)

@@ -45,7 +45,7 @@ class Readings(Columns):
     def value(self) -> Floats:
         """One number for each reading: a censored one's limit, or the middle of its two."""
         low = np.where(np.isinf(self.low), self.high, self.low)
-        return np.asarray(low + np.where(np.isinf(self.high), low, self.high)) / 2
+        return np.asarray((low + np.where(np.isinf(self.high), low, self.high)) / 2)
 
     def between(self, after: float, until: float) -> Self:
         first, last = self.time.searchsorted((after, until), side="right")

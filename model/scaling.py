@@ -59,7 +59,7 @@ class Scaler:
         if "input" in self._kinds:
             # Laboratory values have long tails; this is linear near the centre, a log beyond.
             values = np.where(self._kinds["input"][variable], np.arcsinh(values), values)
-        return values
+        return np.asarray(values)
 
     def features(self, readings: Readings) -> tuple[Ints, Floats]:
         """Each reading's channel, and the number that an encoder sees there."""

@@ -161,7 +161,7 @@ class Timeline:
 def _codes(scaler: Scaler, pooled: Pooled) -> Floats:
     """One number for each reading. An unordered level is told by its channel."""
     channel, value = scaler.features(pooled.readings)
-    return value + channel - scaler.first_channel[pooled.readings.variable]
+    return np.asarray(value + channel - scaler.first_channel[pooled.readings.variable])
 
 
 def _fill(times: Floats, counts: Ints, step: float) -> tuple[Floats, Ints]:

@@ -23,7 +23,7 @@ def coverage(before: Floats, through: Floats, nominal: float) -> Floats:
     width = through - before
     overlap = (np.minimum(through, high) - np.maximum(before, low)).clip(min=0)
     inside = ((before >= low) & (before <= high)).astype(np.float64)
-    return np.divide(overlap, width, out=inside, where=width > 0)
+    return np.asarray(np.divide(overlap, width, out=inside, where=width > 0))
 
 
 def empirical_crps(errors: Floats) -> float:

@@ -17,7 +17,8 @@ Change = Literal["added", "corrected", "retracted", "unchanged"]
 _EVENTS = select(*events.c["id", "revision", "kind", "name", "time", "body"])
 _SERIES = (
     select(
-        *events.c["kind", "name"],
+        events.c.kind,
+        events.c.name,
         func.max(events.c.time).filter(events.c.time <= bindparam("until")),
         func.max(events.c.time),
     )

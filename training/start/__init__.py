@@ -35,8 +35,9 @@ def start(network: Network, records: Sequence[Record], windows: Sequence[Window]
     spec, response = network.spec, network.decoder.response
     filtered, models = spec.conditioning == "filter", dict[int, Linear]()
     if filtered or (spec.treatments and spec.model.control == "compartments"):
+        most = 2 * _LINEAR_READINGS // max(len(spec.treatments), 2)  # It bounds memory.
         found = {
-            index: Sequences.of(network.scaler, records, index, _LINEAR_READINGS)
+            index: Sequences.of(network.scaler, records, index, most)
             for index, (name, each) in enumerate(
                 (spec.modelled if filtered else spec.outcomes).items()
             )

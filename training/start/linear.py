@@ -12,20 +12,24 @@ come from generalised least squares, which leaves seven numbers to search for.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from scipy.optimize import lsq_linear, minimize
 
-from model.exposure import CHAINS, FIRST_RATES, chains
+from model.exposure import CHAINS, chains
 from model.record import Floats, Ints
 from model.spec import Spec
 from training.start.sequences import Sequences
 
-_RATES = np.array([96, *FIRST_RATES, 0.375, 0.094, 0.023])
-"""Per horizon. Each treatment's chains are chosen from these; the slowest barely empties."""
+_FINE = 4
+_RATES = 96 / 4 ** (np.arange(6 * _FINE + 1) / _FINE)
+"""Per horizon; the slowest barely empties. Chains are chosen from every fourth, and refined among
+the rest where dosing is reactive, since training will then hardly move them."""
+Chains = tuple[tuple[int, int], ...]
+"""One treatment's: each chain's place among the rates, and how many of its compartments count."""
 _ROUNDS = 3
 _SEARCHED = 45_000
 """Readings that the search looks at. The weights are then taken from all."""
@@ -110,18 +114,21 @@ def _solve(gram: Floats, signs: Floats) -> tuple[Floats, float]:
     return weights, float(gram[0, 0] - 2 * weights @ gram[1:, 0] + weights @ ridged @ weights)
 
 
-def _columns(chosen: list[tuple[int, ...]]) -> Ints:
-    firsts = [
-        _FIXED + 2 * (drug * len(_RATES) + at) for drug, own in enumerate(chosen) for at in own
+def _columns(chosen: list[Chains], rates: int) -> Ints:
+    exposure = [
+        _FIXED + 2 * (drug * rates + at) + stage
+        for drug, own in enumerate(chosen)
+        for at, stages in own
+        for stage in range(stages)
     ]
-    return np.array([*range(_FIXED), *(first + second for first in firsts for second in (0, 1))])
+    return np.array([*range(_FIXED), *exposure])
 
 
-def _levels(spec: Spec, rows: Sequences) -> Floats:
+def _levels(spec: Spec, rows: Sequences, rates: Floats) -> Floats:
     if not spec.treatments:
         return np.zeros((*rows.times.shape, 0))
-    rates = torch.tensor(_RATES).expand(len(spec.treatments), -1)
-    return rows.at_readings(lambda some, at: chains(spec, some, at, rates)[0].flatten(2))
+    each = torch.tensor(rates).expand(len(spec.treatments), -1)
+    return rows.at_readings(lambda some, at: chains(spec, some, at, each)[0].flatten(2))
 
 
 def _evenly(rows: Sequences) -> Sequences:
@@ -139,8 +146,8 @@ def _size(level: Floats) -> Floats:
 class _Fit:
     """One variable's fit, as it goes."""
 
-    def __init__(self, spec: Spec, rows: Sequences, signs: Floats) -> None:
-        level, between = (_levels(spec, each) for each in (rows, _evenly(rows)))
+    def __init__(self, spec: Spec, rows: Sequences, signs: Floats, rates: Floats) -> None:
+        level, between = (_levels(spec, each, rates) for each in (rows, _evenly(rows)))
         # A chain that has all but emptied by each reading must not get a weight to match: its
         # response between the readings would be huge.
         size = np.maximum(_size(level), 0.3 * _size(between))
@@ -149,7 +156,7 @@ class _Fit:
         columns = (np.concatenate([fixed, level], axis=-1) / self.size).swapaxes(0, 1)
         gap = np.diff(rows.times, axis=1, prepend=rows.times[:, :1])
         self.table = _Table(rows.present.T, gap.T, columns, np.zeros_like(gap.T))
-        self.signs = np.concatenate([np.zeros(_FIXED), signs.repeat(2 * len(_RATES))])
+        self.signs = np.concatenate([np.zeros(_FIXED), signs.repeat(2 * len(rates))])
         self.readings, self.noise = float(rows.present.sum()), Noise()
         self.whiten()
 
@@ -179,16 +186,31 @@ class _Fit:
         self.whiten()
 
 
-def _choose(fits: list[_Fit], chosen: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """Each treatment's chains in turn, by the Bayesian information criterion."""
-    subsets = [each for n in range(CHAINS + 1) for each in combinations(range(len(_RATES)), n)]
+def _nearby(own: Chains, which: int, rates: int) -> list[Chains]:
+    """With one chain at a rate close by, with one compartment or two, or without it."""
+    others, at = own[:which] + own[which + 1 :], own[which][0]
+    places = set(range(max(at - 2, 0), min(at + 3, rates))) - {place for place, _ in others}
+    moved = product(sorted(places), (1, 2))
+    return [others, *((*own[:which], chain, *own[which + 1 :]) for chain in moved)]
 
-    def criterion(trial: list[tuple[int, ...]]) -> float:
-        columns = _columns(trial)
+
+def _choose(fits: list[_Fit], chosen: list[Chains], rates: int, stride: int) -> list[Chains]:
+    """Each treatment's chains in turn, by the Bayesian information criterion."""
+    coarse = [(at, 2) for at in range(0, rates, stride)]
+    subsets = [each for count in range(CHAINS + 1) for each in combinations(coarse, count)]
+
+    def criterion(trial: list[Chains]) -> float:
+        columns = _columns(trial, rates)
         return sum(fit.solve(columns)[1] + len(columns) * math.log(fit.readings) for fit in fits)
 
+    def best(drug: int, options: list[Chains]) -> list[Chains]:
+        return min(([*chosen[:drug], own, *chosen[drug + 1 :]] for own in options), key=criterion)
+
     for drug in range(len(chosen)):
-        chosen = min(([*chosen[:drug], own, *chosen[drug + 1 :]] for own in subsets), key=criterion)
+        chosen = best(drug, subsets)
+        for _ in range(2 * (stride > 1)):
+            for which in reversed(range(len(chosen[drug]))):
+                chosen = best(drug, _nearby(chosen[drug], which, rates))
     return chosen
 
 
@@ -196,24 +218,27 @@ def fit_linear(
     spec: Spec, rows: Mapping[int, Sequences], signs: Floats
 ) -> tuple[Floats, dict[int, Linear]]:
     """Each treatment's rates and each variable's model. `signs` is (variables, treatments)."""
-    fits = {variable: _Fit(spec, each, signs[variable]) for variable, each in rows.items()}
-    usual = tuple(range(1, 1 + CHAINS))
-    chosen: list[tuple[int, ...]] = [usual] * len(spec.treatments)
+    stride = _FINE if spec.reactive else 1
+    rates = _RATES[:: _FINE // stride]
+    fits = {variable: _Fit(spec, each, signs[variable], rates) for variable, each in rows.items()}
+    usual = [stride * at for at in range(1, 1 + CHAINS)]
+    chosen = [tuple((at, 2) for at in usual)] * len(spec.treatments)
     for _ in range(_ROUNDS):
-        chosen = _choose(list(fits.values()), chosen)
+        chosen = _choose(list(fits.values()), chosen, len(rates), stride)
         for fit in fits.values():
-            fit.improve(_columns(chosen))
-    chosen = _choose(list(fits.values()), chosen)
+            fit.improve(_columns(chosen, len(rates)))
+    chosen = _choose(list(fits.values()), chosen, len(rates), stride)
     # A chain that the data did not ask for starts at a usual rate, with no weight.
-    filled = [tuple(sorted([*dict.fromkeys(own + usual)][:CHAINS])) for own in chosen]
+    places = [sorted([*dict.fromkeys([*dict(own), *usual])][:CHAINS]) for own in chosen]
+    filled = _columns([tuple((at, 2) for at in own) for own in places], len(rates))
     models = {}
     for variable, fit in fits.items():
-        weights = fit.solve(_columns(chosen))[0] / fit.size
+        weights = fit.solve(_columns(chosen, len(rates)))[0] / fit.size
         models[variable] = Linear(
             fit.noise,
             constant=float(weights[1]),
             trend=float(weights[2]),
             surprise=math.exp(fit.log_variance / fit.readings / 2),
-            weights=weights[_columns(filled)[_FIXED:]].reshape(len(filled), 2 * CHAINS),
+            weights=weights[filled[_FIXED:]].reshape(len(places), 2 * CHAINS),
         )
-    return _RATES[np.array(filled, dtype=np.int64).reshape(-1, CHAINS)], models
+    return rates[np.array(places, dtype=np.int64).reshape(-1, CHAINS)], models

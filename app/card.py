@@ -18,6 +18,7 @@ _LIMITS = {
     "samples": request.MAX_SAMPLES,
     "work": request.MAX_WORK,
     "numbers": request.MAX_NUMBERS,
+    "search_work": search.MAX_SEARCH_WORK,
     "candidates": search.MAX_CANDIDATES,
     "finalists": search.MAX_FINALISTS,
 }

@@ -38,7 +38,7 @@ def score(ensemble, simulation) -> pl.DataFrame:
     return pl.concat(parts)
 
 
-def main(model: str = "lung-cancer", patients: int = 300, particles: int = 32_000, seed: int = 2):
+def main(model: str = "lung-cancer", patients: int = 300, particles: int = 16_000, seed: int = 2):
     """MODEL was trained on `itocast simulate lung-cancer`, with another seed."""
     simulation = lung_cancer.simulate(patients, seed=seed)
     ours = score(checkpoint.load(checkpoint.locate(model)).ensemble, simulation)

@@ -61,6 +61,14 @@ def rivals(sde, steps: int, paths: int, quasi_random_paths: int | None = None):
     return ours, with_torchsde, with_diffrax
 
 
+def with_kept_noise(sde, steps: int):
+    """As a server solves: it keeps the noise of the last few seeds, and most callers send none."""
+    control = sde.control(torch.zeros(1, CONTEXT), torch.zeros(1, steps, 0))
+    noise, dt = quasi_random(0, steps=steps, paths=PATHS, size=sde.size)[0], 1 / steps
+    lengths = torch.full((1, steps, 1, 1), dt)
+    return lambda: sde.solve(noise.start, control, lengths, noise.steps * dt**0.5)
+
+
 def report(label: str, paths: object, times: np.ndarray) -> None:
     row(label, paths, f"{times[0]:.1f}", *(f"{t:.1f} ({t / times[0]:.1f}x)" for t in times[1:]))
 
@@ -122,8 +130,12 @@ def main():
             report(label, paths, medians(*rivals(sde, STEPS, paths)))
     ours, plain = errors["icu-vitals"]
     needed = round(PATHS * (plain / ours) ** 2)
-    times = medians(*rivals(icu.dynamics, icu.spec.steps, needed, PATHS))
-    report("icu-vitals, equal error", f"{PATHS} against {needed}", times)
+    steps = icu.spec.steps
+    *equal, kept = medians(
+        *rivals(icu.dynamics, steps, needed, PATHS), with_kept_noise(icu.dynamics, steps)
+    )
+    report("icu-vitals, equal error", f"{PATHS} against {needed}", np.array(equal))
+    report("The same, on a seed's kept noise", "", np.array([kept, *equal[1:]]))
 
 
 if __name__ == "__main__":

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 
 from model.dynamics import State
-from model.filter import Filtered, balanced, run_filter
+from model.filter import Filtered, run_filter
 from model.history import History
 from model.network import Network
-from model.noise import Noise
+from model.noise import Noise, balanced
 from model.record import Floats, Record, Window
 from model.rollout import Course, Rollout, grid_ending_at, roll_posterior
 from model.spec import Spec
@@ -41,7 +41,12 @@ def beginning(spec: Spec, window: Window, reach: float) -> Window:
 
 
 def readings_between(
-    network: Network, starts: Sequence[Window], ends: Sequence[float], *, stepped: bool
+    network: Network,
+    starts: Sequence[Window],
+    ends: Sequence[float],
+    *,
+    stepped: bool,
+    most: int = _MOST_SLOTS,
 ) -> tuple[Timeline, Floats]:
     """Modelled readings after each start that were reported by its end, and how far that end is."""
     spec, last = network.spec, np.array(ends)
@@ -53,7 +58,7 @@ def readings_between(
         return Timeline.of(network.scaler, pooled, network.device), until
     slot, counts = pooled.slots()
     count = counts[pooled.window]
-    pooled = pooled[(count - 1 - slot) % (count // _MOST_SLOTS + 1) == 0]
+    pooled = pooled[(count - 1 - slot) % (count // most + 1) == 0]
     step = 1 / spec.steps
     return Timeline.of(network.scaler, pooled, network.device, step=step, until=until), until
 

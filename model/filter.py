@@ -15,6 +15,7 @@ from torch import Tensor
 from model.dynamics import State
 from model.emissions.base import Update, moments
 from model.network import Network
+from model.noise import balanced
 from model.record import Window
 from model.timeline import Timeline, as_tensor
 
@@ -27,19 +28,6 @@ class Filtered:
     before: list[State]
     after: list[State]
     """Starts with the state at the origin."""
-
-
-def balanced(noise: Float[Tensor, "windows paths noise"], state: State | None = None) -> Tensor:
-    """The noise with its sample mean 0, its covariance I and none of it shared with the state.
-
-    On a linear system the ensemble's moments are then exactly Kalman's, however few the paths.
-    """
-    with torch.no_grad():
-        known = [torch.ones_like(noise[..., :1]), *([] if state is None else [state]), noise]
-        frame, triangle = torch.linalg.qr(torch.cat(known, dim=-1))
-        size = noise.shape[-1]
-        sign = triangle.diagonal(0, -1, -2)[:, None, -size:].sign()
-        return torch.as_tensor(frame[..., -size:] * sign * (noise.shape[1] - 1) ** 0.5)
 
 
 def assimilate(state: State, update: Update, present: Float[Tensor, "windows 1"]) -> State:

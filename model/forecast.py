@@ -76,7 +76,7 @@ def forecast(
             course = Course.of(network, planned, knots[:reach], wanted)
             start = context.expand(len(planned), -1), state.expand(len(planned), -1, -1)
             parts.append(roll(network, *start, course, own).parameters)
-        return torch.cat(parts, dim=2)
+        return torch.cat(parts, dim=2) if len(parts) > 1 else parts[0]
 
     plans, size = plans or [window.record.doses], max(_TOGETHER // paths, 1) if together else 1
     futures = (each for at in range(0, len(plans), size) for each in under(plans[at : at + size]))

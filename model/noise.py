@@ -15,6 +15,8 @@ SCRAMBLES = 4
 _COMPONENTS = 6
 """How many of the Brownian motion's principal components are quasi-random."""
 _BITS = 22
+_FEWEST_BALANCED, _MOST_BALANCED = 256, 128
+"""Paths, below which an exact covariance would thin the tails; and dimensions."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,19 @@ def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     return torch.rand(shape, generator=generator).clamp_(1e-6, 1 - 1e-6)
 
 
+def balanced(noise: Float[Tensor, "windows paths noise"], state: Tensor | None = None) -> Tensor:
+    """The noise with its sample mean 0, its covariance I and none of it shared with the state.
+
+    On a linear system the ensemble's moments are then exactly Kalman's, however few the paths.
+    """
+    with torch.no_grad():
+        known = [torch.ones_like(noise[..., :1]), *([] if state is None else [state]), noise]
+        frame, triangle = torch.linalg.qr(torch.cat(known, dim=-1))
+        size = noise.shape[-1]
+        sign = triangle.diagonal(0, -1, -2)[:, None, -size:].sign()
+        return torch.as_tensor(frame[..., -size:] * sign * (noise.shape[1] - 1) ** 0.5)
+
+
 @lru_cache(maxsize=8)
 def _net(points: int, dimensions: int) -> Tensor:
     engine = torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=0)
@@ -61,7 +76,8 @@ def quasi_random(seed: int, *, steps: int, paths: int, size: int) -> tuple[Noise
     """Noise whose paths cover the space evenly, and a uniform for each path's readings.
 
     The start and the slowest components of the Brownian motion, which decide most of a path,
-    come from a scrambled Sobol net with a random digital shift for each scramble.
+    come from a scrambled Sobol net with a random digital shift for each scramble. Their
+    covariance is then made exact, since an error in the spread is most of a quantile's.
     """
     generator = torch.Generator().manual_seed(seed)
     leading = min(steps, _COMPONENTS)
@@ -70,6 +86,12 @@ def quasi_random(seed: int, *, steps: int, paths: int, size: int) -> tuple[Noise
     points = ((net[:, None] ^ shifts).flatten(0, 1) + 0.5) / 2**_BITS
     normals = torch.special.ndtri(points[:, 1:]).unflatten(1, (-1, size)).transpose(0, 1)
     rest = torch.randn(2 * steps - leading, paths, size, generator=generator)
-    components = torch.cat([normals[1:], rest[steps:]]).flatten(1)
-    increments = (_principal_components(steps) @ components).view(1, steps, paths, size)
-    return Noise(normals[:1].contiguous(), increments, rest[None, :steps]), points[:, 0]
+    components = torch.cat([normals, rest[steps:]])
+    if paths >= _FEWEST_BALANCED:
+        slowest = components[: max(min(paths // 2, _MOST_BALANCED) // size, 1)]
+        even = balanced(slowest.transpose(0, 1).flatten(1)[None])
+        slowest.copy_(even.view(paths, -1, size).transpose(0, 1))
+    increments = (_principal_components(steps) @ components[1:].flatten(1)).view(
+        1, steps, paths, size
+    )
+    return Noise(components[:1], increments, rest[None, :steps]), points[:, 0]

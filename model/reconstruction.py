@@ -10,13 +10,16 @@ from jaxtyping import Float
 from torch import Tensor
 
 from model.conditioning import condition, readings_between, remembered
-from model.filter import balanced, run_filter, smooth
+from model.filter import run_filter, smooth
 from model.network import Network
+from model.noise import balanced
 from model.record import Floats, Window
 from model.timeline import as_tensor, relative
 
 _SHORT, _BEYOND = 1 / 8, 1 / 4
 """In horizons. An encoder's blocks are short: it fixes its view of the patient at each start."""
+_SLOTS = 48
+"""In a block. Denser readings are thinned evenly, which bounds time and memory."""
 _PATHS = 128
 """The smoother keeps only means and covariances. For more paths, these are repeated."""
 
@@ -38,7 +41,7 @@ def reconstruct(
         begins = begins.clip(min=min(0.0, float(times.min())))
     ends = (begins + (length + _BEYOND) * spec.horizon).clip(max=window.origin)
     starts = [Window(record, begin) for begin in begins.tolist()]
-    timeline, _ = readings_between(network, starts, ends.tolist(), stepped=True)
+    timeline, _ = readings_between(network, starts, ends.tolist(), stepped=True, most=_SLOTS)
     noise = torch.randn(len(starts), max(_PATHS, 4 * size), size, generator=generator)
     context, state = condition(network, starts, balanced(noise.to(device)), generator)
     states = smooth(run_filter(network, starts, context, state, timeline, generator))

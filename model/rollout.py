@@ -105,7 +105,9 @@ def roll(
     states, increments, divergence = dynamics.solve(
         state, network.control(context, course.exposure), course.dt, increments, steer
     )
-    parameters, decode = [], network.decoder.reader()
+    decode, done = network.decoder.reader(), 0
+    shape = (state.shape[0], course.step.shape[1], state.shape[1], sum(network.decoder.widths))
+    parameters = state.new_empty(shape)
     for part in course.in_parts(max(_ROWS // (state.shape[0] * state.shape[1]), 1)):
         if bool((part.progress == 1).all()):
             reached = part.at_steps(states, 1)
@@ -117,8 +119,9 @@ def roll(
             )
             control = network.control(context, part.partial_exposure)
             reached = dynamics.stepper()(part.at_steps(states), control, share * dt, partial)
-        parameters.append(decode(reached, network.offsets(context, part.at)))
-    return Rollout(torch.cat(parameters, dim=1), states[:, -1], divergence)
+        own = slice(done, done := done + part.step.shape[1])
+        parameters[:, own] = decode(reached, network.offsets(context, part.at))
+    return Rollout(parameters, states[:, -1], divergence)
 
 
 def roll_posterior(

@@ -69,15 +69,16 @@ def ward_events(patients=40, seed=0):
     """Every emission family and kind of variable, on made-up patients."""
     random, rows = np.random.default_rng(seed), []
     for number in range(patients):
-        state = random.normal()
+        state, given = random.normal(), []
         rows += [(number, None, "weight", round(random.uniform(50, 100)), None)]
         rows += [(number, None, "sex", random.choice(["female", "male"]), None)]
         for hour in np.sort(random.uniform(0, 18, 12)).round(2).tolist():
             state = 0.9 * state + 0.4 * random.normal()
+            drug = sum(amount * np.exp((at - hour) / 3) for at, amount in given)
             values = {
-                "MAP": round(75 + 8 * state + 3 * random.normal(), 1),
+                "MAP": round(72 + 8 * state + 3 * drug + 3 * random.normal(), 1),
                 "Temp": round(37 + 0.5 * state + 0.1 * random.normal(), 2),
-                "level": round(np.exp(state + 0.2 * random.normal()), 3),
+                "level": round(np.exp(state - 0.2 * drug + 0.2 * random.normal()), 3),
                 "cells": random.poisson(np.exp(3 + state / 2)),
                 "grade": int(np.clip(round(1 + state), 0, 2)),
                 "rhythm": random.choice(["sinus", "af", "paced"], p=[0.6, 0.3, 0.1]),
@@ -85,7 +86,8 @@ def ward_events(patients=40, seed=0):
             }
             rows += [(number, hour, name, value, None) for name, value in values.items()]
             if random.random() < 0.4:
-                rows += [(number, hour, "pressor", round(random.uniform(1, 4), 2), 1.5)]
+                given += [(hour, round(random.uniform(1, 4), 2))]
+                rows += [(number, hour, "pressor", given[-1][1], 1.5)]
             if random.random() < 0.3:
                 rows += [(number, hour, "cooler", round(random.uniform(1, 2), 2), None)]
         if number % 5 == 0:

@@ -11,10 +11,10 @@ from model.conditioning import condition
 from model.emissions.continuous import Gaussian, LogNormal
 from model.emissions.levels import Levels, Ordinal
 from model.ensemble import Ensemble
-from model.filter import balanced, run_filter
+from model.filter import run_filter
 from model.forecast import forecast
 from model.manifest import Evaluation, Score
-from model.noise import uniform
+from model.noise import balanced, uniform
 from model.paths import OutcomePaths
 from model.record import Floats, Ints, Readings, Window
 from model.scaling import Scaler

@@ -10,10 +10,10 @@ from torch.nn.functional import smooth_l1_loss
 
 from model.conditioning import condition, follow_with_filter, follow_with_posterior
 from model.encoder import Dropout, Encoding
-from model.filter import balanced, run_filter
+from model.filter import run_filter
 from model.history import known, read_history
 from model.network import Network
-from model.noise import Noise, uniform
+from model.noise import Noise, balanced, uniform
 from model.record import Window
 from model.rollout import Course, grid, roll
 from model.spec import Objective, Spec

@@ -71,7 +71,7 @@ class Case:
         return self._places[0]
 
     def work(self, paths: int, more_times: int = 0) -> int:
-        """What `MAX_WORK` bounds, for this many paths in all."""
+        """What the limits on work bound, for this many paths in all."""
         times = sum(len(asked.times) for asked in self.questions.values()) + more_times
         return paths * (self.clock.spec.steps + times)
 

@@ -42,8 +42,9 @@ def _check_size(case: Case, request: CourseRequest, times: int) -> None:
     if case.work(plans * case.samples(request.paths), times) > MAX_WORK:
         message = f"Plans x samples x (steps + times) may be at most {MAX_WORK}. Ask for fewer."
         raise RequestError("too_much_work", "", message)
-    each = (2 * len(request.quantiles) + request.paths) * len(case.clock.spec.outcomes)
-    if plans * times * each > MAX_NUMBERS:
+    # Every plan but the reference has the quantiles of its effect too.
+    each = (2 * plans - 1) * len(request.quantiles) + plans * request.paths
+    if times * len(case.clock.spec.outcomes) * each > MAX_NUMBERS:
         message = f"A reply holds at most {MAX_NUMBERS} numbers. Ask for fewer paths or times."
         raise RequestError("too_much_work", "", message)
 

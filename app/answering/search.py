@@ -10,8 +10,7 @@ from app.answering.case import Case, Reply
 from app.answering.clock import pointer
 from app.answering.plans import schedule
 from app.answering.ranking import Standings
-from app.schemas.request import MAX_WORK
-from app.schemas.search import SearchRequest
+from app.schemas.search import MAX_SEARCH_WORK, SearchRequest
 from model.errors import RequestError
 from model.forecast import forecast
 from model.paths import Draws, mean_and_error
@@ -108,10 +107,10 @@ def _rounds(case: Case, aim: _Aim, candidates: Candidates, finalists: int) -> li
     paths = [*_screening_paths(case, count, finalists), case.samples()]
     kept = [finalists * _NARROWING**left for left in reversed(range(len(paths) - 1))]
     sizes = [count, *kept[:-1], finalists + _CHEAPER] if kept else [count]
-    if case.work(int(np.dot(sizes, paths))) > MAX_WORK:
+    if case.work(int(np.dot(sizes, paths))) > MAX_SEARCH_WORK:
         message = (
-            f"Paths x (steps + times), over all the rounds of a search, may be at most {MAX_WORK}. "
-            "Ask for fewer candidates, `finalists` or `samples`."
+            "Paths x (steps + times), over all the rounds of a search, may be at most "
+            f"{MAX_SEARCH_WORK}. Ask for fewer candidates, `finalists` or `samples`."
         )
         raise RequestError("too_much_work", "", message)
     rounds = [_play(case, aim, candidates, np.arange(count), paths[0], len(kept))]

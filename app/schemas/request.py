@@ -13,9 +13,9 @@ MAX_DOSES = 5_000
 MAX_PLANS = 32
 MAX_TIMES = 2_000
 MAX_SAMPLES = 4_096
-MAX_WORK = 4_500_000
+MAX_WORK = 2_000_000
 """Plans x samples x (solver steps + times, those of questions included)."""
-MAX_NUMBERS = 2_000_000
+MAX_NUMBERS = 1_000_000
 """Quantiles and trajectory points in one reply."""
 
 Text = Annotated[str, Field(max_length=200)]

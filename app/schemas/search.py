@@ -18,6 +18,8 @@ from app.schemas.request import (
 )
 from app.schemas.response import Answer, Envelope, Reply, ScheduledDose
 
+MAX_SEARCH_WORK = 4_500_000
+"""Paths x (steps + times) over all rounds. A search keeps less of each path than a reply does."""
 MAX_CANDIDATES = 1_000
 MAX_CANDIDATE_DOSES = 50_000
 """In all the candidates together, with repeats counted."""

@@ -11,7 +11,7 @@ from model.spec import Outcome
 from model.timeline import Observed
 
 LEVELS = ("a", "b", "c", "d")
-SCALE = float(torch.nn.functional.softplus(torch.tensor(0.5 - 1)) + 2e-3)
+SCALE = float(torch.nn.functional.softplus(torch.tensor(0.5 - 1)) + 2e-4)
 LAWS = {
     "gaussian": stats.norm(0.3, SCALE),
     "lognormal": stats.norm(0.3, SCALE),

@@ -4,7 +4,8 @@ import torch
 from scipy import stats
 
 from model.encoder import CONTEXT
-from model.filter import balanced, run_filter, smooth
+from model.filter import run_filter, smooth
+from model.noise import balanced
 from model.timeline import Pooled, Timeline
 
 RATES, SIGMAS = np.array([0.5, 2.0, 4.0]), np.array([0.3, 1.0, 2.0])

@@ -123,10 +123,10 @@ class Fitter:
 
     def advance(self, on_step: Callable[[], None]) -> None:
         """Train up to the next validation, and keep the averaged weights if they are the best."""
-        position = self.position
-        for _ in range(min(math.ceil(self.steps / _CHECKS), self.steps - position.step)):
+        position, stretch = self.position, math.ceil(self.steps / _CHECKS)
+        for _ in range(min(stretch, self.steps - position.step)):
             position.failures = 0 if self.learn(position.step) else position.failures + 1
-            if position.failures >= min(_MOST_FAILURES, self.steps):
+            if position.failures >= min(_MOST_FAILURES, stretch):
                 raise self._diverged()
             position.step += 1
             on_step()

@@ -13,7 +13,7 @@ MAX_DOSES = 5_000
 MAX_PLANS = 32
 MAX_TIMES = 2_000
 MAX_SAMPLES = 4_096
-MAX_WORK = 2_000_000
+MAX_WORK = 1_600_000
 """Plans x samples x (solver steps + times, those of questions included)."""
 MAX_NUMBERS = 1_000_000
 """Quantiles and trajectory points in one reply."""

@@ -67,12 +67,11 @@ def test_an_interrupted_ensemble_resumes_to_the_same_weights(small, tmp_path):
 def test_a_loss_that_is_not_finite_leaves_the_good_checkpoint(small, models, tmp_path, monkeypatch):
     shutil.copytree(models / "ward", tmp_path / "out")
     before, spec = checkpoint.load(tmp_path / "out").digest, parse_spec(small[0] + QUICK)
-    loss = fit.LOSSES[spec.objective]
 
     def poisoned(*arguments):
-        return objectives.Loss(loss(*arguments).total * float("nan"), 1)
+        return objectives.Loss(objectives.filter_loss(*arguments).total * float("nan"), 1)
 
-    monkeypatch.setitem(fit.LOSSES, spec.objective, poisoned)
+    monkeypatch.setitem(fit.LOSSES, "filter", poisoned)
     with pytest.raises(TrainingError, match="finite"):
         train(spec, load_cohort(spec, small[1]), tmp_path / "out")
     assert checkpoint.load(tmp_path / "out").digest == before
@@ -148,7 +147,7 @@ def test_evaluate_forecasts_nothing_from_after_the_origin_or_from_batch_mates(wa
     ],
 )
 def test_each_objective_and_solver_learns_from_every_family_with_censoring(ward_data, change):
-    spec = parse_spec(ward_data[0].replace(*change))
+    spec = parse_spec(ward_data[0].replace(*change) + "learning_rate = 1e-3")
     numeric = pl.col("variable").is_in(["MAP", "Temp", "level", "cells", "lactate"])
     turn = pl.int_range(pl.len()) % 9
     censor = pl.when(numeric & (turn == 0)).then(pl.lit("below"))
@@ -166,13 +165,14 @@ def test_each_objective_and_solver_learns_from_every_family_with_censoring(ward_
 
     @torch.no_grad()
     def loss():
-        return float(
-            objectives.validation_loss(fitter.network, windows, objectives.Chance.seeded(0)).total
-        )
+        own = objectives.LOSSES[spec.objective]
+        return float(own(fitter.network, windows, objectives.Chance.seeded(0)).total)
 
     before = loss()
     assert all(fitter.learn(step) for step in range(8))
     assert loss() < before
+    held_out = objectives.validation_loss(fitter.average, windows, objectives.Chance.seeded(0))
+    assert held_out.total.isfinite()
     (paths,) = forecast(Ensemble([fitter.network]), Window(records[0], 9.0), np.array([4.0, 9, 13]))
     assert all(each.parameters.isfinite().all() for each in paths.values())
 

@@ -48,6 +48,8 @@ def forecast(
     Solving plans `together` is faster when there are few paths. But a row's rounding depends on its
     place in a batch, so two plans then differ by that even before their doses do.
     """
+    # Until a thread asks, its LAPACK ignores `set_num_threads`, and rounds differently for that.
+    torch.get_num_threads()
     spec, size = ensemble.spec, ensemble.noise_size
     noise, shift = (
         _usual_noise(seed, spec.steps, size)

@@ -21,11 +21,12 @@ from training.train import train
 torch.set_num_threads(1)
 
 
-def trained(simulation, folder: Path, seed: int = 0, spec: str | None = None):
+def trained(simulation, folder: Path, seed: int = 0, spec: str | None = None, device="cpu"):
     """A model of the simulation with default settings, kept in `folder` for a later run."""
     if not checkpoint.is_checkpoint(folder):
         parsed = parse_spec(spec or simulation.spec)
-        train(parsed, load_cohort(parsed, simulation.events), folder, seed=seed, resume=True)
+        cohort = load_cohort(parsed, simulation.events)
+        train(parsed, cohort, folder, seed=seed, resume=True, device=device)
     return checkpoint.load(folder)
 
 
@@ -64,9 +65,12 @@ def many(ensemble, windows, leads: np.ndarray, paths: int, plans=None) -> list[t
     return [torch.cat(each, dim=2) for each in zip(*parts, strict=True)]
 
 
-def hardware() -> str:
+def hardware(device: str = "cpu") -> str:
     processor = platform.processor() or platform.machine()
-    return f"{os.cpu_count()} cores ({processor}), one thread a run, PyTorch {torch.__version__}"
+    gpu = "" if device == "cpu" else f"{torch.cuda.get_device_name(device)} and "
+    return (
+        f"{gpu}{os.cpu_count()} cores ({processor}), one thread a run, PyTorch {torch.__version__}"
+    )
 
 
 def interval(rows: pl.DataFrame, numerator: pl.Expr, denominator: pl.Expr) -> str:

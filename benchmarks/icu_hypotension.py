@@ -11,7 +11,7 @@ import torch
 import typer
 
 from benchmarks.common import hardware, interval, many, row
-from benchmarks.icu_vitals import stays
+from benchmarks.icu_stays import stays
 from benchmarks.peers import boosting, icu_lightgbm
 from model import checkpoint
 from model.record import Window

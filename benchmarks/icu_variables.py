@@ -15,7 +15,7 @@ import tomli_w
 import typer
 
 from benchmarks.common import hardware, row, trained
-from benchmarks.icu_vitals import ORIGIN, stays
+from benchmarks.icu_stays import ORIGIN, stays
 from benchmarks.peers import history, icu_lightgbm
 from model.forecast import forecast
 from model.record import Window
@@ -30,7 +30,7 @@ def spec_text() -> str:
     inputs, spec["inputs"] = spec["inputs"], {"MechVent": spec["inputs"].pop("MechVent")}
     for name, variable in inputs.items():
         skewed = name in SKEWED.split()
-        family = {"family": "lognormal", "floor": 0.01} if skewed else {"family": "gaussian"}
+        family = {"family": "lognormal", "floor": 0.01} if skewed else {"family": "student_t"}
         spec["outcomes"][name] = variable | family
     return tomli_w.dumps(spec | {"name": "icu-variables", "model": {"latent": 32, "hidden": 48}})
 
@@ -40,17 +40,17 @@ def our_means(ensemble, cohort, targets: pl.DataFrame) -> pl.DataFrame:
     names = list(ensemble.spec.outcomes)
     for (patient,), rows in targets.group_by("patient"):
         times, slot = np.unique(rows["time"].to_numpy(), return_inverse=True)
-        (paths,) = forecast(ensemble, Window(records[patient], ORIGIN), times, paths=64)
+        (paths,) = forecast(ensemble, Window(records[patient], ORIGIN), times, paths=256)
         means = np.stack([paths[name].draws("reading").mean((1, 2)) for name in names])
         variable = rows["variable"].replace_strict(names, range(len(names))).to_numpy()
         parts.append(rows.with_columns(ours=means[variable, slot]))
     return pl.concat(parts)
 
 
-def main(sources: list[Path], runs: Path = Path("runs")):
-    """SOURCES are set-a.tar.gz and set-b.tar.gz."""
+def main(sources: list[Path], runs: Path = Path("runs"), tuning: bool = False):
+    """SOURCES are set-a.tar.gz and set-b.tar.gz. TUNING scores the validation stays instead."""
     spec = parse_spec(spec_text())
-    events, test, groups = stays(sources, spec)
+    events, test, groups = stays(sources, spec, tuning)
     source = SimpleNamespace(events=events, spec=spec_text())
     ensemble = trained(source, runs / "icu-variables").ensemble
     raw = history.numeric(events.select("patient", "time", "variable", "value"))
@@ -59,7 +59,7 @@ def main(sources: list[Path], runs: Path = Path("runs")):
     spans = known.group_by("variable").agg(span=value.max() - value.min())
     later = raw.filter(pl.col("time") > ORIGIN)
 
-    kept = runs / "icu-variables-lightgbm.parquet"
+    kept = runs / f"icu-variables-lightgbm-{'validation' if tuning else 'test'}.parquet"
     if not kept.exists():
         features = icu_lightgbm.features_at(ORIGIN, icu_lightgbm.cleaned(events), groups[0])
         parts = []
@@ -70,6 +70,11 @@ def main(sources: list[Path], runs: Path = Path("runs")):
     table = our_means(ensemble, test, pl.read_parquet(kept)).join(spans, "variable")
 
     errors = {name: ((pl.col(name) - value) / pl.col("span")) ** 2 for name in ("mean", "ours")}
+    print(hardware())
+    row("Variable", "LightGBM, MSE x 1e-3", "itocast")
+    each_variable = table.group_by("variable").agg(**{k: v.mean() for k, v in errors.items()})
+    for name, *found in each_variable.sort("variable").iter_rows():
+        row(name, *(f"{1000 * each:.3f}" for each in found))
     sums = table.group_by("patient", "variable").agg(
         *(each.sum().alias(name) for name, each in errors.items()), count=pl.len()
     )
@@ -87,10 +92,8 @@ def main(sources: list[Path], runs: Path = Path("runs")):
     weights = np.vstack([np.ones(len(count)), drawn])
     theirs, ours = ((weights @ each / (weights @ count)).mean(1) for each in (theirs, ours))
     low, high = np.nanquantile(ours[1:] / theirs[1:] - 1, (0.025, 0.975))
-    print(hardware())
-    row("LightGBM, MSE x 1e-3", "itocast", "Difference")
     change = f"{ours[0] / theirs[0] - 1:+.1%} ({low:+.1%} to {high:+.1%})"
-    row(f"{1000 * theirs[0]:.3f}", f"{1000 * ours[0]:.3f}", change)
+    row("Mean", f"{1000 * theirs[0]:.3f}", f"{1000 * ours[0]:.3f}, {change}")
 
 
 if __name__ == "__main__":

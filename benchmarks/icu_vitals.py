@@ -1,6 +1,7 @@
-"""ICU vitals from 24 h to 48 h on PhysioNet 2012's test stays, beside LightGBM."""
+"""ICU vitals from 24 h to 48 h on PhysioNet 2012's test stays, beside its peers."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -8,18 +9,16 @@ import polars as pl
 import typer
 
 from benchmarks.common import hardware, interval, row
-from benchmarks.peers import icu_lightgbm
+from benchmarks.icu_stays import ORIGIN, scored, stays
+from benchmarks.peers import icu_chronos, icu_lightgbm
 from model import checkpoint
 from model.ensemble import Ensemble
 from model.forecast import forecast
 from model.record import Window
 from model.scaling import Scaler
-from training.cohort import load_cohort
-from training.evaluation import judge, score_readings, summarise
-from training.readers.physionet import read_physionet2012
+from training.evaluation import judge, summarise
 from training.scores import coverage, crps
 
-ORIGIN = 24.0
 LEVELS = (np.arange(400) + 0.5) / 400
 
 
@@ -41,28 +40,6 @@ def finer(ensemble):
     copy = Ensemble.untrained(scaler, len(ensemble.members))
     copy.load_state_dict(ensemble.state_dict())
     return copy
-
-
-def stays(sources: list[Path], spec):
-    """The events, the test cohort, and the training, validation and test patients."""
-    events = read_physionet2012(sources)
-    cohort = load_cohort(spec, events)
-    test = cohort.only(cohort.marked("test"))
-    return (
-        events,
-        test,
-        [set(each.patients) for each in (*cohort.split(spec.training.validation), test)],
-    )
-
-
-def scored(ensemble, cohort, origin=ORIGIN, cut=lambda record, origin: record) -> pl.DataFrame:
-    table = score_readings(ensemble, (Window(cut(r, origin), origin) for r in cohort.records))
-    ranks = table["before"].to_numpy(), table["through"].to_numpy()
-    return table.with_columns(
-        patient=pl.Series(cohort.patients).gather(table["window"]),
-        in_50=coverage(*ranks, 0.5),
-        in_90=coverage(*ranks, 0.9),
-    )
 
 
 def reconstructed(ensemble, records) -> pl.DataFrame:
@@ -101,26 +78,30 @@ def covered(rows: pl.DataFrame) -> list[str]:
 
 
 def main(sources: list[Path], model: str = "icu-vitals"):
-    """SOURCES are set-a.tar.gz and set-b.tar.gz."""
+    """SOURCES are set-a.tar.gz and set-b.tar.gz. Chronos-2 needs `chronos-forecasting`."""
     ensemble = checkpoint.load(checkpoint.locate(model)).ensemble
     spec = ensemble.spec
     events, test, groups = stays(sources, spec)
     print(hardware())
-    peer = icu_lightgbm.forecast(events, *groups, LEVELS)
+    peers = {"Chronos-2": icu_chronos} if find_spec("chronos") else {}
+    peers["LightGBM"] = icu_lightgbm
+    forecasts = [each.forecast(events, *groups, LEVELS) for each in peers.values()]
     ours = scored(ensemble, test)
 
-    row("Vital", "Last value", "LightGBM", "itocast", "CRPS against LightGBM", "In 50%", "In 90%")
+    row("Vital", "Last value", *peers, "itocast", "CRPS against LightGBM", "In 50%", "In 90%")
     for name in spec.outcomes:
-        order = ("patient", "time", "value")
-        mine, theirs = ours.filter(outcome=name).sort(order), peer.filter(variable=name).sort(order)
-        assert np.allclose(mine["value"], theirs["value"]), "The two must score the same readings."
-        rival = crps(theirs["quantiles"].to_numpy().astype(float), theirs["value"].to_numpy())
-        rival_rmse = ((theirs["mean"] - theirs["value"]) ** 2).mean() ** 0.5
+        order, cells = ("patient", "time", "value"), []
+        mine = ours.filter(outcome=name).sort(order)
+        for theirs in (each.filter(variable=name).sort(order) for each in forecasts):
+            assert np.allclose(mine["value"], theirs["value"]), "All must score the same readings."
+            rival = crps(theirs["quantiles"].to_numpy().astype(float), theirs["value"].to_numpy())
+            rmse = ((theirs["mean"] - theirs["value"]) ** 2).mean() ** 0.5
+            cells.append(f"{rmse:.4g} / {rival.mean():.4g}")
         score = summarise(ours, name, 0, spec.horizon)
         row(
             name,
             f"{score.last_value_rmse:.4g} / {score.last_value_crps:.4g}",
-            f"{rival_rmse:.4g} / {rival.mean():.4g}",
+            *cells,
             f"{score.rmse:.4g} / {score.crps:.4g}",
             interval(
                 mine.with_columns(rival=rival), pl.col("crps") - pl.col("rival"), pl.col("rival")

@@ -27,10 +27,10 @@ def daily(records) -> tuple[np.ndarray, np.ndarray]:
     return volumes, treated
 
 
-def planned(record, origin: int, schedule) -> Doses:
+def planned(given: Doses, origin: int, schedule) -> Doses:
     drug, lead = schedule.nonzero()
     future = Doses(origin + lead * 1.0, drug, AMOUNTS[drug], lead * 0.0, lead * 0)
-    return Doses.join([record.doses.within(-np.inf, origin), future])
+    return Doses.join([given, future])
 
 
 def squared_errors(ensemble, gamma: float, patients: int, seed: int, every: int) -> np.ndarray:
@@ -46,8 +46,9 @@ def squared_errors(ensemble, gamma: float, patients: int, seed: int, every: int)
         truth = tumour_growth.simulate(patients, seed=seed, gamma=gamma, origin=origin).truth
         who = names.searchsorted(truth["patient"].unique().sort().to_numpy())
         plans = tumour_growth.plans(treated[:, who, origin])
+        given = [records[at].doses.within(-np.inf, origin) for at in who]
         courses = [
-            [planned(records[at], origin, plan[:, place]) for place, at in enumerate(who)]
+            [planned(doses, origin, plan[:, place]) for place, doses in enumerate(given)]
             for plan in plans.values()
         ]
         windows = [Window(records[at], origin) for at in who]
@@ -71,11 +72,11 @@ def report(gamma: float, sums: np.ndarray) -> None:
     for far, (ours, best, count) in enumerate(total):
         low, high = np.quantile(np.sqrt(again[:, far, 0] / again[:, far, 1]) - 1, (0.025, 0.975))
         cells += [f"{100 * (each / count) ** 0.5 / FATAL_VOLUME:.2f}" for each in (ours, best)]
-        cells.append(f"{(ours / best) ** 0.5 - 1:+.0%} ({low:+.0%} to {high:+.0%})")
+        cells.append(f"{(ours / best) ** 0.5 - 1:+.1%} ({low:+.0%} to {high:+.0%})")
     row(f"{gamma:g}", *cells)
 
 
-def main(gammas: list[float], patients: int = 300, seed: int = 1000, runs: Path = Path("runs")):
+def main(gammas: list[float], patients: int = 1000, seed: int = 1000, runs: Path = Path("runs")):
     """Train on 1,000 patients with default settings. RMSE is in percent of the fatal volume."""
     print(hardware())
     row("Gamma", "1 step", "Floor", "Above it", "6 steps", "Floor", "Above it")

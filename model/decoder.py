@@ -11,6 +11,7 @@ from model.emissions import emission_for
 from model.encoder import CONTEXT
 from model.exposure import CHAINS, Compartments, Exposure
 from model.kinetics import Kinetics
+from model.outlook import OUTLOOK, outlook_at
 from model.response import Response
 from model.scaling import Scaler
 from model.spec import KINETIC_TRAITS
@@ -32,12 +33,15 @@ class Decoder(nn.Module):
     by_level: Tensor
     by_route: Tensor
     by_kinetics: Tensor
-    """Which parameter each of the outcomes' levels, the responses and the kinetics adds to."""
+    """Which parameter each of the outcomes' outlooks, the responses and the kinetics adds to."""
 
     def __init__(self, scaler: Scaler, *, latent: int, sensitivities: int) -> None:
         super().__init__()
         spec = scaler.spec
-        self.emissions = [emission_for(v, scaler.scales[name]) for name, v in spec.modelled.items()]
+        self.emissions = [
+            emission_for(variable, scaler.scales[name], skew=bool(spec.model.skew))
+            for name, variable in spec.modelled.items()
+        ]
         self.widths = [emission.width for emission in self.emissions]
         self.locations = [sum(self.widths[:index]) for index in range(len(self.widths))]
         self.sensitivities = sensitivities
@@ -66,25 +70,23 @@ class Decoder(nn.Module):
     def offsets(
         self, context: Float[Tensor, "windows context"], at: Exposure, compartments: Compartments
     ) -> Float[Tensor, "windows times 1 offsets"]:
-        """What all paths share at each time: a bias, responses before their gains, and the drug."""
+        """What all paths share at each time: a bias, a scale, the plain responses and the drug."""
         bias: Tensor = self.context(context[:, :CONTEXT]) * self.leverage + self.state.bias
-        bias = torch.addmm(bias, context[:, CONTEXT:], self.by_level)
-        bias = bias[:, None].expand(-1, at.level.shape[1], -1)
+        shift, log_scale = outlook_at(context[:, CONTEXT:].unflatten(1, (OUTLOOK, -1)), at.times)
+        bias = bias[:, None] + shift @ self.by_level
+        parts = [bias, (log_scale @ self.by_level).exp()]
         if at.level.shape[-1]:
-            drugs = torch.cat(
-                [self.response.shapes(at.level, compartments), at.remaining.float()], -1
-            )
-            bias = torch.cat([bias, drugs.expand(len(bias), -1, -1)], dim=-1)
-        return bias[:, :, None]
+            parts += [self.response.shapes(at.level, compartments), at.remaining.float()]
+        return torch.cat([each.expand(*bias.shape[:2], -1) for each in parts], dim=-1)[:, :, None]
 
     def reader(self) -> Decode:
         """The decoding function, with what it derives from the weights worked out once."""
         weight = self.state.weight * self.leverage[:, None]
-        cuts = [len(weight), len(weight) + len(self.by_route)]
+        cuts = [len(weight), 2 * len(weight), 2 * len(weight) + len(self.by_route)]
 
         def decode(state: Tensor, offsets: Tensor) -> Tensor:
-            bias, shapes, remaining = offsets.tensor_split(cuts, dim=-1)
-            parameters = linear(state[..., : weight.shape[1]], weight) + bias
+            bias, scale, shapes, remaining = offsets.tensor_split(cuts, dim=-1)
+            parameters = torch.addcmul(bias, scale, linear(state[..., : weight.shape[1]], weight))
             if shapes.shape[-1]:
                 gains = self.response.gains(state[..., : self.sensitivities])
                 parameters = parameters + (gains * shapes) @ self.by_route

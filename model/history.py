@@ -1,7 +1,7 @@
 """What the encoder may see of a window: only what had been reported by its origin."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -17,6 +17,8 @@ TIME_SCALES = np.array([1e-7, 1 / 24, 1 / 6, 1 / 2, 4])
 """Of the moving averages, in horizons. The first gives the last value."""
 SUMMARY = len(TIME_SCALES) + 5
 """Features for each channel."""
+TEXTURE = 6
+"""Further features for each outcome channel."""
 MOMENT = 4
 """Features for each outcome channel at each recent moment."""
 RECENT = 48
@@ -26,6 +28,7 @@ RECENT = 48
 @dataclass(frozen=True)
 class History:
     summary: Float[Tensor, "windows channels SUMMARY"]
+    texture: Float[Tensor, "windows outcome_channels TEXTURE"]
     static: Float[Tensor, "windows covariates+1"]
     times: Floats
     """The recent moments, then the origin. Spare places, at the front, repeat the first."""
@@ -49,7 +52,7 @@ class History:
         others = self.summary.shape[1] - averaged.shape[1]
         summary = self.summary - pad(averaged, (0, SUMMARY - len(TIME_SCALES), 0, others))
         moments = self.moments - pad(response[..., None], (1, MOMENT - 2))
-        return History(summary, self.static, self.times, moments)
+        return replace(self, summary=summary, moments=moments)
 
 
 def known(scaler: Scaler, windows: Sequence[Window]) -> Pooled:
@@ -75,20 +78,29 @@ def read_history(
     channel, value = scaler.features(pooled.readings)
     summary = _summarise(pooled, channel, value, scaler.channels)
     outcome = channel < scaler.outcome_channels
-    times, moments = _recent(
-        pooled[outcome], channel[outcome], value[outcome], scaler.outcome_channels
+    outcomes = pooled[outcome], channel[outcome], value[outcome]
+    times, moments = _recent(*outcomes, scaler.outcome_channels)
+    return History(
+        as_tensor(summary, device),
+        as_tensor(_texture(*outcomes, summary[:, : scaler.outcome_channels]), device),
+        read_static(scaler, windows, device),
+        times,
+        as_tensor(moments, device),
     )
-    static = read_static(scaler, windows, device)
-    return History(as_tensor(summary, device), static, times, as_tensor(moments, device))
+
+
+def _weights(cell: Ints, time: Floats, cells: int) -> tuple[Floats, Floats]:
+    """Each reading's weight at each time scale, and the time of each cell's latest."""
+    latest = np.full(cells, -np.inf)
+    np.maximum.at(latest, cell, time)
+    return np.exp(((time - latest[cell]) / TIME_SCALES[:, None]).clip(min=-40)), latest
 
 
 def _summarise(pooled: Pooled, channel: Ints, value: Floats, channels: int) -> Floats:
     """Moving averages, spread, recency and frequency; all zero for a channel never read."""
     cells = pooled.windows * channels
     cell = pooled.window * channels + channel
-    latest = np.full(cells, -np.inf)
-    np.maximum.at(latest, cell, pooled.time)
-    weights = np.exp(((pooled.time - latest[cell]) / TIME_SCALES[:, None]).clip(min=-40))
+    weights, latest = _weights(cell, pooled.time, cells)
     totals = [np.bincount(cell, weight, cells).clip(min=1) for weight in weights]
     means = [
         np.bincount(cell, weight * value, cells) / total
@@ -104,6 +116,27 @@ def _summarise(pooled: Pooled, channel: Ints, value: Floats, channels: int) -> F
         np.log(totals[-1]) / 4,
     ]
     return np.stack(features, axis=-1).reshape(pooled.windows, channels, SUMMARY)
+
+
+def _texture(pooled: Pooled, channel: Ints, value: Floats, summary: Floats) -> Floats:
+    """How much readings jump, and how far the slower averages move if outliers count for less."""
+    windows, channels, _ = summary.shape
+    cell, summary = pooled.window * channels + channel, summary.reshape(-1, SUMMARY)
+    order = np.argsort(cell, kind="stable")
+    cell, value = cell[order], value[order]
+    weights = _weights(cell, pooled.time[order], len(summary))[0]
+
+    def average(values: Floats, weight: Floats) -> Floats:
+        sums, total = (np.bincount(cell, each, len(summary)) for each in (weight * values, weight))
+        return np.asarray(sums / total.clip(min=1e-9))
+
+    jump, follows = np.abs(value - np.roll(value, 1)), ~changes(cell)
+    features = [np.sqrt(average(jump, weights[scale] * follows)) for scale in (1, 2, 4)]
+    for scale in (2, 3, 4):
+        off = value - summary[cell, scale]
+        usual = average(np.abs(off), weights[scale])[cell] + 1e-3
+        features.append(4 * average(off, weights[scale] / (1 + (off / usual) ** 2)))
+    return np.stack(features, axis=-1).reshape(windows, channels, TEXTURE)
 
 
 def _recent(pooled: Pooled, channel: Ints, value: Floats, channels: int) -> tuple[Floats, Floats]:

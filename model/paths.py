@@ -52,12 +52,16 @@ class OutcomePaths:
         return self._absorbed(self.emission.quantile(parameters, levels))
 
     def trajectories(self, target: Target, copies: int = 1) -> Draws:
-        """(times, copies, paths), where each reading has measurement noise of its own."""
+        """(times, copies, paths), where each reading has its own noise and rounding."""
         if target == "underlying":
             return self.draws(target)
         generator = torch.Generator().manual_seed(self.seed + 2**31)
         levels = uniform((len(self.parameters), copies, len(self.shift)), generator)
-        return self._absorbed(self.emission.quantile(self.parameters[:, None], levels))
+        readings = self.emission.quantile(self.parameters[:, None], levels)
+        if (decimals := self.emission.decimals) is not None:
+            # Among whole numbers, "below 65" means below 64.5.
+            readings = readings.double().round(decimals=decimals).float()
+        return self._absorbed(readings)
 
     def spread_out(self, count: int) -> Ints:
         """Some paths, drawn at random so that every member of an ensemble has its share."""

@@ -4,6 +4,8 @@ The past is cut into blocks. Each starts from the state given the history before
 by the ensemble filter, which runs on past the block's end so that later readings inform it too.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -52,6 +54,7 @@ def reconstruct(
     share = as_tensor(((at - last) / (next_ - last).clip(min=1e-12)).clip(0, 1), device)
     state = torch.lerp(states[block, after - 1], states[block, after], share[:, None, None])
     exposure = network.compartments([window], relative(spec, times, window.origin)[None])
+    exposure = replace(exposure, times=torch.as_tensor(at, device=device)[None, :, None])
     offsets = network.offsets(context, exposure)[block, np.arange(len(times))]
     parameters = network.decoder.reader()(state, offsets)
     return parameters[:, torch.arange(paths, device=device) % parameters.shape[1]]

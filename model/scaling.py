@@ -13,6 +13,8 @@ _FAR = 1e3
 class Scale(Section):
     centre: float = 0.0
     spread: float = 1.0
+    decimals: int | None = None
+    """The places to which an outcome's readings are rounded."""
 
 
 def family(variable: Variable) -> str:

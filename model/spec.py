@@ -116,6 +116,8 @@ class ModelSettings(Section):
     latent: Annotated[int, Field(ge=1, le=64)] | None = None
     hidden: Annotated[int, Field(ge=4, le=1024)] | None = None
     encoder: Annotated[int, Field(ge=4, le=1024)] | None = None
+    input_features: Annotated[int, Field(ge=0, le=64)] | None = None
+    skew: bool | None = None
     posterior_width: Annotated[int, Field(ge=4, le=1024)] = 32
     posterior_layers: Annotated[int, Field(ge=1, le=4)] = 1
     posterior_start: Positive | None = None
@@ -189,6 +191,8 @@ class Spec(Section):
                 'the "filter" objective, the default for reactive treatments, cannot train "lstm" '
                 'dynamics. Use "sde" or "ode", or set `objective = "elbo"`'
             )
+        if model.skew and self.objective == "filter":
+            raise ValueError('the "filter" objective cannot learn a `skew`')
         if model.dynamics != "sde" and filtered:
             raise ValueError('`kinetics` and "filter" conditioning need "sde" dynamics')
         if model.dynamics != "sde" and model.solver == "torchsde":

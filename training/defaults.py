@@ -49,6 +49,14 @@ def values_by_name(spec: Spec, records: Sequence[Record]) -> dict[str, Floats]:
     return found
 
 
+def _decimals(values: Floats) -> int | None:
+    """The few places to which all but a stray reading were rounded, if they were."""
+    for places in range(4):
+        if np.isclose(values, values.round(places), rtol=1e-7, atol=0).mean() >= 0.95:
+            return places
+    return None
+
+
 def fit_scales(spec: Spec, values: dict[str, Floats]) -> dict[str, Scale]:
     scales = {}
     for name, variable in {**spec.measured, **spec.covariates}.items():
@@ -69,7 +77,8 @@ def fit_scales(spec: Spec, values: dict[str, Floats]) -> dict[str, Scale]:
         spread = rounded(float(body.std())) if body.std() > 1e-9 * abs(body.mean()) else 1.0
         # The centre is kept to a tenth of the spread: all that scaling needs, and nobody's value.
         centre = round(float(body.mean()), 1 - math.floor(math.log10(spread)))
-        scales[name] = Scale(centre=centre, spread=spread)
+        decimals = _decimals(values[name]) if name in spec.outcomes else None
+        scales[name] = Scale(centre=centre, spread=spread, decimals=decimals)
     return scales
 
 
@@ -101,6 +110,7 @@ def _sizes(spec: Spec, readings: int) -> tuple[dict[str, Any], dict[str, Any]]:
         training = {"batch": 32 if small else 64, "learning_rate": 1e-2, "weight_decay": 0.0}
         return model | {"latent": min(latent, 64)}, training | {"steps": int(steps)}
     regularised = bool(spec.inputs) and not spec.reactive
+    model |= {"input_features": 4 if spec.inputs else 0, "skew": spec.objective == "rollout"}
     return model | {"latent": min(4 + 4 * len(spec.modelled), 16)}, {
         "steps": int(np.clip(round(3 * effort, -2), 300, 2000)),
         "batch": 32 if small or spec.objective == "elbo" else 128,

@@ -12,7 +12,7 @@ from model.emissions.continuous import Gaussian, LogNormal
 from model.emissions.levels import Levels, Ordinal
 from model.ensemble import Ensemble
 from model.filter import run_filter
-from model.forecast import forecast
+from model.forecast import PATHS, forecast
 from model.manifest import Evaluation, Score
 from model.noise import balanced, uniform
 from model.paths import OutcomePaths
@@ -120,7 +120,7 @@ def _last_values(window: Window, variable: int, times: Floats, assimilated: bool
 
 
 def predict_readings(
-    ensemble: Ensemble, window: Window
+    ensemble: Ensemble, window: Window, paths: int = PATHS
 ) -> Iterator[tuple[int, Readings, OutcomePaths]]:
     """For each outcome: its index, its readings within a horizon, and a row of paths for each."""
     spec = ensemble.spec
@@ -134,16 +134,16 @@ def predict_readings(
         predicted, slots = _next_readings(ensemble, window, pooled)
     else:
         times, slots = np.unique(readings.time, return_inverse=True)
-        predicted = list(forecast(ensemble, window, times)[0].values())
+        predicted = list(forecast(ensemble, window, times, paths=paths)[0].values())
     for variable in np.unique(readings.variable[readings.variable < len(spec.outcomes)]).tolist():
         mine = readings.variable == variable
         own, leads = readings[mine], relative(spec, readings.time[mine], window.origin)
         yield variable, own, _since_last_reading(predicted[variable], slots[mine], leads)
 
 
-def _score_window(ensemble: Ensemble, window: Window) -> Iterator[dict[str, Floats]]:
+def _score_window(ensemble: Ensemble, window: Window, count: int) -> Iterator[dict[str, Floats]]:
     spec = ensemble.spec
-    for variable, own, paths in predict_readings(ensemble, window):
+    for variable, own, paths in predict_readings(ensemble, window, count):
         yield judge(ensemble.scaler, paths, own) | {
             "outcome": np.full(len(own), variable),
             "time": own.time,
@@ -152,7 +152,9 @@ def _score_window(ensemble: Ensemble, window: Window) -> Iterator[dict[str, Floa
         }
 
 
-def score_readings(ensemble: Ensemble, windows: Iterable[Window]) -> pl.DataFrame:
+def score_readings(
+    ensemble: Ensemble, windows: Iterable[Window], paths: int = PATHS
+) -> pl.DataFrame:
     """A row for each outcome reading within a horizon of its window's origin.
 
     Without reactive treatments the forecast is the one that a request would get. With them, the
@@ -161,7 +163,7 @@ def score_readings(ensemble: Ensemble, windows: Iterable[Window]) -> pl.DataFram
     parts = [
         part | {"window": np.full(len(part["time"]), index)}
         for index, window in enumerate(windows)
-        for part in _score_window(ensemble, window)
+        for part in _score_window(ensemble, window, paths)
     ]
     columns = {name: np.concatenate([[], *(part[name] for part in parts)]) for name in _COLUMNS}
     names = dict(enumerate(ensemble.spec.outcomes))

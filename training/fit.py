@@ -35,6 +35,11 @@ _SLACK = 0.003
 better, since their learning rate has fallen further."""
 _MOST_FAILURES = 10
 """Steps in a row whose loss or gradient is not finite, before the fit is given up."""
+_SPIKE, _MOST_SPIKES = 30, 3
+"""A gradient this many times the usual is noise. Several close together mean that the steps were
+too long and have made the filter chaotic, from which no gradient leads back."""
+_RECOVERY = 1.01
+"""How the learning rate grows back, each step, after a retreat."""
 
 
 @dataclass
@@ -44,6 +49,9 @@ class Position:
     best_loss: float = math.inf
     checks_since_best: int = 0
     failures: int = 0
+    usual_norm: float = 0.0
+    spikes: int = 0
+    pace: float = 1.0
 
 
 def _one_gradient(network: Network) -> Tensor:
@@ -167,7 +175,8 @@ class Fitter:
 
     def learn(self, step: int) -> bool:
         """Take one step, unless its loss or gradient is not finite."""
-        network, (total, readings) = self.network, self.differentiate(step)
+        network, position = self.network, self.position
+        total, readings = self.differentiate(step)
         if not readings:
             return True
         if step < self.held:
@@ -176,15 +185,31 @@ class Fitter:
         norm = float(self.gradient.norm())
         if not math.isfinite(total + norm):
             return False
+        usual = max(position.usual_norm or norm, 1)
+        if norm > _SPIKE * usual:
+            position.spikes += 1
+            if position.spikes == _MOST_SPIKES:
+                self._retreat()
+            return True
+        position.spikes = max(position.spikes - 1, 0)
+        position.pace = min(position.pace * _RECOVERY, 1)
+        position.usual_norm = max(norm, 1) ** 0.1 * usual**0.9
         self.gradient.div_(max(norm, 1))
         for group in self.optimiser.param_groups:
-            group["lr"] = learning_rate(self.settings, step) * group["pace"]
+            group["lr"] = learning_rate(self.settings, step) * group["pace"] * position.pace
         self.optimiser.step()
         with torch.no_grad():
             # The average spans about the last eighth of the steps so far.
             for mean, now in self._pairs:
                 mean.lerp_(now, 8 / (step + 8))
         return True
+
+    def _retreat(self) -> None:
+        """Go back to the best weights so far, and on from there at half the learning rate."""
+        for network in (self.network, self.average):
+            network.load_state_dict(self.best.state_dict())
+        self.optimiser.state.clear()
+        self.position.spikes, self.position.pace = 0, self.position.pace / 2
 
     @torch.no_grad()
     def _validate(self) -> float:

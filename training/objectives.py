@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import smooth_l1_loss
 
 from model.conditioning import condition, follow_with_filter, follow_with_posterior
+from model.emissions.base import LONGEST_LAG
 from model.encoder import Dropout, Encoding
 from model.filter import run_filter
 from model.history import known, read_history
@@ -23,8 +24,8 @@ from training.sampling import hide_covariates, hide_history
 _PATHS = 6
 _SLOTS = 24
 """Moments scored in a rollout. A window with more is sampled evenly, and weighted up."""
-_LAGS = (1, 3)
-_CHANGE_WEIGHT, _AUXILIARY_WEIGHT = 0.5, 0.5
+_LAGS = (1, LONGEST_LAG)
+_CHANGE_WEIGHT, _AUXILIARY_WEIGHT = 0.3, 1.5
 
 
 @dataclass(frozen=True)
@@ -127,7 +128,7 @@ class _Rollouts:
             emission, weight, own = decoder.emissions[index], self.weight[where[0]], own[where]
             pairs = _pairs(where[0])
             total = total + emission.score(own, observed, levels)[:, 0] @ weight
-            changes = emission.score_changes(own, observed, levels, pairs)[:, 0] @ weight[pairs[0]]
+            changes = emission.score_pairs(own, observed, levels, pairs)[:, 0] @ weight[pairs[0]]
             total = total + _CHANGE_WEIGHT * changes
         return total
 

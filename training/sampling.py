@@ -9,7 +9,7 @@ import numpy as np
 from model.errors import TrainingError
 from model.record import Floats, Record, Window
 from model.spec import Spec
-from model.timeline import Pooled
+from model.timeline import Pooled, changes
 from training.defaults import gaps, outcome_times
 
 _KEPT = 20_000
@@ -49,7 +49,12 @@ class Origins:
         # The first anchor has no history: time zero, or a moment before anything happened.
         opening = 0.0 if spec.time_zero and record.first > 0 else record.first - 1e-5 * spec.horizon
         every: Floats = np.concatenate([[opening], times])[:-1]
-        return np.compress(times - every <= spec.horizon, every)
+        anchors = np.compress(times - every <= spec.horizon, every)
+        if spec.conditioning != "encoder":
+            return anchors
+        # One a step. A closely watched patient already counts for more by their readings.
+        step = np.round(anchors * spec.steps / spec.horizon)
+        return np.compress(changes(step) | (anchors <= times[:1]), anchors)
 
     def draw(self, count: int, random: np.random.Generator) -> list[Window]:
         whose, where, kind = random.random((3, count))

@@ -12,6 +12,7 @@ import torch
 from model import checkpoint
 from model.ensemble import Ensemble
 from model.errors import TrainingError
+from model.forecast import PATHS
 from model.manifest import Fit, Manifest
 from model.network import Network
 from model.record import Window
@@ -68,7 +69,9 @@ def _held_out(
     for members, held in zip(judges, origins, strict=True):
         count = min(_SCORED_WINDOWS // len(origins), 2 * held.count)
         drawn = held.draw(count, np.random.default_rng(0))
-        scored = score_readings(Ensemble(members), drawn)
+        # A posterior takes every path through the whole history, which is several times the work.
+        paths = PATHS // (4 if held.spec.conditioning == "posterior" else 1)
+        scored = score_readings(Ensemble(members), drawn, paths)
         parts.append(scored.with_columns(pl.col("window") + len(windows)))
         windows += drawn
     return windows, pl.concat(parts)

@@ -4,8 +4,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from benchmarks.common import trained
-from benchmarks.icu_vitals import scored, stays
-from benchmarks.paper.models import RECIPE, with_recipe
+from benchmarks.icu_stays import scored, stays
+from benchmarks.paper.models import RECIPE, Size, with_recipe
 from model.spec import parse_spec
 from training.evaluation import summarise
 
@@ -13,14 +13,14 @@ DEFAULT = (Path(__file__).parents[2] / "examples/icu-vitals.toml").read_text().s
 """The bundled model's variables, with no setting of its own."""
 
 
-def run(model: str, seed: int, folder: Path, *, steps: int, width: int, sources: list[Path]):
-    text = (
-        DEFAULT if model == "default" else with_recipe(RECIPE, model, 48, steps=steps, width=width)
-    )
+def run(model: str, seed: int, folder: Path, size: Size, device: str, sources: list[Path]):
+    text = DEFAULT if model == "default" else with_recipe(RECIPE, model, 48, size)
     events, test, _ = stays(sources, parse_spec(text))
-    ensemble = trained(SimpleNamespace(events=events, spec=text), folder, seed).ensemble
-    table, found = scored(ensemble, test), {}
+    source = SimpleNamespace(events=events, spec=text)
+    ensemble = trained(source, folder, seed, device=device).ensemble
+    table, found = scored(ensemble, test, paths=128), {}
     for name in ensemble.spec.outcomes:
         score = summarise(table, name, 0, ensemble.spec.horizon)
         found |= {f"{name} RMSE": score.rmse, f"{name} CRPS": score.crps}
+    found["In 90%"] = 100 * table["in_90"].mean()
     return found

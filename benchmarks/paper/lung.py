@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.common import course, trained
-from benchmarks.paper.models import with_recipe
+from benchmarks.paper.models import Size, with_recipe
 from model.forecast import forecast
 from model.record import Readings, Window
 from training.cohort import load_cohort
@@ -62,9 +62,9 @@ def scores(ensemble, test) -> dict[str, float]:
     return {name: mean**0.5 if "RMSE" in name else mean for name, mean in sorted(means.items())}
 
 
-def run(model: str, seed: int, folder: Path, *, steps: int, width: int, **condition):
+def run(model: str, seed: int, folder: Path, size: Size, device: str, **condition):
     training, test = cohorts(seed, **condition)
     text = training.spec
     if model != "default":
-        text = with_recipe(text, model, 364, steps=steps, width=width)
-    return scores(trained(training, folder, seed, text).ensemble, test)
+        text = with_recipe(text, model, 364, size)
+    return scores(trained(training, folder, seed, text, device).ensemble, test)

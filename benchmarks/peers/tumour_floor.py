@@ -1,5 +1,7 @@
 """The Bayes forecast of tumour volume: importance sampling over the simulator's own prior."""
 
+from itertools import accumulate
+
 import numpy as np
 from scipy.special import softmax
 
@@ -7,6 +9,8 @@ from training.simulators.tumour_growth import CAPACITY, DOSES, Tumours, draw_tum
 
 _NOISE = 0.01
 _KEPT = 256
+_NEGLIGIBLE = 20
+"""A log weight this far below the greatest."""
 
 
 class Floor:
@@ -19,7 +23,7 @@ class Floor:
             given = DOSES["chemotherapy"] * treated[0, :, day - 1]
             self.drug[:, day] = self.drug[:, day - 1] / 2 + given
         priors = {kind: draw_tumours(np.full(samples, kind), random) for kind in (1, 2, 3)}
-        priors = {kind: np.stack([t.rho, t.beta, t.alpha]) for kind, t in priors.items()}
+        priors = {kind: np.float32([t.rho, t.beta, t.alpha]) for kind, t in priors.items()}
         dose = DOSES["radiotherapy"] * treated[1]
         # A day's relative change is linear in the three parameters.
         terms = (
@@ -27,15 +31,18 @@ class Floor:
             -self.drug[:, 1:],
             -(dose + dose**2 / 10)[:, :-1],
         )
-        changes = volumes[:, 1:] / volumes[:, :-1] - 1
+        changes, designs = np.float32(volumes[:, 1:] / volumes[:, :-1] - 1), np.float32(terms)
         self.particles = np.zeros((volumes.shape[1], 3, len(kinds), _KEPT))
-        for patient, (kind, design) in enumerate(zip(kinds, np.stack(terms, axis=-1), strict=True)):
+        for patient, (kind, design) in enumerate(
+            zip(kinds, np.moveaxis(designs, 0, -1), strict=True)
+        ):
             days = int(np.isfinite(changes[patient]).sum())
             errors = (changes[patient, :days, None] - design[:days] @ priors[kind]) / _NOISE
-            for day, weights in enumerate(softmax(-np.cumsum(errors**2, axis=0) / 2, axis=1), 1):
+            for day, misfit in enumerate(accumulate(errors**2 / 2), 1):
+                likely = np.flatnonzero(misfit < misfit.min() + _NEGLIGIBLE)
                 places = (np.arange(_KEPT) + random.random()) / _KEPT
-                chosen = weights.cumsum().searchsorted(places).clip(max=samples - 1)
-                self.particles[day, :, patient] = priors[kind][:, chosen]
+                chosen = softmax(-misfit[likely].astype(float)).cumsum()[:-1].searchsorted(places)
+                self.particles[day, :, patient] = priors[kind][:, likely[chosen]]
 
     def means(self, origin: int, patients, schedule) -> np.ndarray:
         """(patients, leads), under a schedule of (treatments, patients, leads)."""

@@ -1,7 +1,7 @@
 """Emission families: how a reading comes from the decoder's parameters."""
 
 from model.emissions.base import Emission
-from model.emissions.continuous import Gaussian, LogNormal, StudentT
+from model.emissions.continuous import Gaussian, LogNormal, SkewedT, StudentT
 from model.emissions.levels import Categorical, Ordinal
 from model.emissions.poisson import Poisson
 from model.scaling import Scale, family
@@ -18,5 +18,6 @@ _FAMILIES: dict[str, type[Emission]] = {
 }
 
 
-def emission_for(variable: Variable, scale: Scale) -> Emission:
-    return _FAMILIES[family(variable)](variable, scale)
+def emission_for(variable: Variable, scale: Scale, *, skew: bool = False) -> Emission:
+    kind = family(variable)
+    return (SkewedT if skew and kind == "student_t" else _FAMILIES[kind])(variable, scale)

@@ -17,6 +17,9 @@ PerPath = Float[Tensor, "*rows paths"]
 PerRow = Float[Tensor, "*rows 1"]
 Pairs = tuple[Int[Tensor, "pairs"], Int[Tensor, "pairs"]]
 """The earlier rows, and the later."""
+LONGEST_LAG = 5
+"""How many rows apart a pair may be."""
+EXT = 0.3
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Emission(ABC):
 
     def __init__(self, variable: Variable, scale: Scale) -> None:
         self.centre, self.spread = scale.centre, scale.spread
+        self.decimals = scale.decimals
         self.range = variable.range or (-math.inf, math.inf)
 
     @abstractmethod
@@ -65,10 +69,10 @@ class Emission(ABC):
         """An unbiased proper score of the paths' mixture; lower is better."""
 
     @abstractmethod
-    def score_changes(
+    def score_pairs(
         self, parameters: Parameters, observed: Observed, uniform: PerPath, pairs: Pairs
     ) -> Float[Tensor, "pairs 1"]:
-        """The same for the change between two readings on one path."""
+        """The same for what a path does between two of its readings."""
 
     @abstractmethod
     def quantile(self, parameters: Parameters, uniform: Tensor) -> Tensor:
@@ -97,8 +101,12 @@ def fair_crps(errors: PerPath) -> PerRow:
     return errors.abs().mean(-1, keepdim=True) - spread
 
 
-def change_crps(draws: PerPath, observed: Observed, pairs: Pairs) -> PerRow:
-    """Zero for a pair with a censored reading, whose change is unknown."""
-    (earlier, later), exact = pairs, observed.low == observed.high
-    errors = draws - observed.low
-    return fair_crps(errors[later] - errors[earlier]) * (exact[earlier] & exact[later])
+def pair_crps(draws: PerPath, observed: Observed, pairs: Pairs) -> PerRow:
+    """Of the change, and of the lowest and highest reading on the way. Zero if one is censored."""
+    earlier, later = pairs
+    rows = torch.minimum(earlier + torch.arange(LONGEST_LAG + 1).to(later)[:, None], later)
+    runs = torch.cat([observed.low, draws], dim=-1).index_select(0, rows.flatten())
+    runs = runs.unflatten(0, rows.shape)
+    found = torch.stack([runs[-1] - runs[0], runs.amin(0) * EXT, runs.amax(0) * EXT])
+    exact = (observed.low == observed.high)[rows].all(0)
+    return fair_crps(found[..., 1:] - found[..., :1]).sum(0) * exact

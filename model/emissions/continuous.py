@@ -1,4 +1,4 @@
-"""Families with a location and a scale: Gaussian, lognormal and Student's t."""
+"""Families with a location and a scale: Gaussian, lognormal, and Student's t, plain or skewed."""
 
 import math
 
@@ -6,11 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from model.emissions.base import Emission, Pairs, Update, change_crps, fair_crps, moments, outside
+from model.emissions.base import Emission, Pairs, Update, fair_crps, moments, outside, pair_crps
 from model.timeline import Observed
 
 LOG_ROOT_TAU = math.log(math.tau) / 2
 _LEAST_SCALE = 2e-4
+_MOST_LEAN = 0.8
 
 
 def _lower_tail(low: Tensor, high: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -65,7 +66,17 @@ class Gaussian(Emission):
         mean, variance = moments(location)
         wider = (scale**2 + width**2 * variance).sqrt() - _LEAST_SCALE
         raw = wider + torch.log(-torch.expm1(-wider)) + 1
-        return torch.stack([torch.lerp(mean, location, (1 - width**2) ** 0.5), raw], -1)
+        nearer = torch.lerp(mean, location, (1 - width**2) ** 0.5)
+        return torch.stack([nearer, raw, *parameters.unbind(-1)[2:]], -1)
+
+    def standardised(self, parameters: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        """Where a value lies in the standard law, and how much that law is stretched there."""
+        location, scale = self.split(parameters)
+        return (value - location) / scale, scale
+
+    def draw(self, parameters: Tensor, uniform: Tensor) -> Tensor:
+        location, scale = self.split(parameters)
+        return torch.addcmul(location, scale, self.standard_quantile(uniform))
 
     def standard_log_density(self, x: Tensor) -> Tensor:
         return -(x**2) / 2 - LOG_ROOT_TAU
@@ -83,18 +94,16 @@ class Gaussian(Emission):
         return (standard * self.spread).add_(self.centre).clamp_(*self.range)
 
     def log_prob(self, parameters: Tensor, observed: Observed) -> Tensor:
-        location, scale = self.split(parameters)
-        low = (observed.low - location) / scale
-        log_prob = self.standard_log_density(low) - scale.log()
+        low, stretch = self.standardised(parameters, observed.low)
+        log_prob = self.standard_log_density(low) - stretch.log()
         censored = observed.low != observed.high
         if censored.any():
-            log_mass = self.standard_log_mass(low, (observed.high - location) / scale)
+            log_mass = self.standard_log_mass(low, self.standardised(parameters, observed.high)[0])
             return torch.where(censored, log_mass, log_prob)
         return log_prob
 
     def cdf(self, parameters: Tensor, value: Tensor) -> Tensor:
-        location, scale = self.split(parameters)
-        return self.standard_cdf((value - location) / scale)
+        return self.standard_cdf(self.standardised(parameters, value)[0])
 
     def update(self, parameters: Tensor, observed: Observed) -> Update:
         location, scale = self.split(parameters)
@@ -107,18 +116,15 @@ class Gaussian(Emission):
         return observe_normal(mean, variance, noise, observed)
 
     def score(self, parameters: Tensor, observed: Observed, uniform: Tensor) -> Tensor:
-        location, scale = self.split(parameters)
-        return fair_crps(outside(location + scale * self.standard_quantile(uniform), observed))
+        return fair_crps(outside(self.draw(parameters, uniform), observed))
 
-    def score_changes(
+    def score_pairs(
         self, parameters: Tensor, observed: Observed, uniform: Tensor, pairs: Pairs
     ) -> Tensor:
-        location, scale = self.split(parameters)
-        return change_crps(location + scale * self.standard_quantile(uniform), observed, pairs)
+        return pair_crps(self.draw(parameters, uniform), observed, pairs)
 
     def quantile(self, parameters: Tensor, uniform: Tensor) -> Tensor:
-        location, scale = self.split(parameters)
-        return self.natural(torch.addcmul(location, scale, self.standard_quantile(uniform)))
+        return self.natural(self.draw(parameters, uniform))
 
     def underlying(self, parameters: Tensor) -> Tensor:
         return self.natural(parameters[..., 0])
@@ -160,6 +166,29 @@ class StudentT(Gaussian):
         noises = noise / _PRECISIONS.to(noise.device)
         log_evidence, means, variances = observe_normal(mean, variance, noises, observed)
         return mix(log_evidence + _LOG_SHARES.to(noise.device), means, variances)
+
+
+class SkewedT(StudentT):
+    """Student's t, x, bent to x + lean (sqrt(1 + x^2) - 1), which leaves its median in place.
+
+    The filter, which only reconstructs the past for such a model, takes it as unbent.
+    """
+
+    width = varying = 3
+
+    def lean(self, parameters: Tensor) -> Tensor:
+        return _MOST_LEAN * torch.tanh(parameters[..., 2] / 2)
+
+    def standardised(self, parameters: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+        (bent, scale), lean = super().standardised(parameters, value), self.lean(parameters)
+        bent, rest = bent + lean, 1 - lean**2
+        x = (bent - lean * torch.sqrt(bent**2 + rest)) / rest
+        return x, scale * (1 + lean * x / torch.sqrt(1 + x**2))
+
+    def draw(self, parameters: Tensor, uniform: Tensor) -> Tensor:
+        (location, scale), x = self.split(parameters), self.standard_quantile(uniform)
+        bent = torch.addcmul(x, self.lean(parameters), torch.sqrt(1 + x**2) - 1)
+        return torch.addcmul(location, scale, bent)
 
 
 def mix(

@@ -41,7 +41,7 @@ class Levels(Emission):
     def cdf(self, parameters: Tensor, value: Tensor) -> Tensor:
         return _pick(self.probabilities(parameters).cumsum(-1), value)
 
-    def score_changes(
+    def score_pairs(
         self, parameters: Tensor, observed: Observed, uniform: Tensor, pairs: Pairs
     ) -> Tensor:
         """The Brier score of the two being at one level. Absorption has a score of its own."""

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from model.emissions.base import Emission, Pairs, Update, change_crps, fair_crps, moments, outside
+from model.emissions.base import Emission, Pairs, Update, fair_crps, moments, outside, pair_crps
 from model.emissions.continuous import mix
 from model.timeline import Observed
 
@@ -97,13 +97,13 @@ class Poisson(Emission):
         change = (slope * (rate - rate.detach())).mean(-1, keepdim=True)
         return (fair_crps(errors) + change) / (math.exp(self.centre) * self.spread)
 
-    def score_changes(
+    def score_pairs(
         self, parameters: Tensor, observed: Observed, uniform: Tensor, pairs: Pairs
     ) -> Tensor:
         """With each count's noise taken as normal, so that it has a gradient."""
         rate = self.log_rate(parameters).exp()
         draws = rate + rate.sqrt() * torch.special.ndtri(uniform)
-        return change_crps(draws, observed, pairs) / (math.exp(self.centre) * self.spread)
+        return pair_crps(draws, observed, pairs) / (math.exp(self.centre) * self.spread)
 
     def quantile(self, parameters: Tensor, uniform: Tensor) -> Tensor:
         return _quantile(self.log_rate(parameters).exp(), uniform).clamp_(*self.range)

@@ -25,6 +25,9 @@ from training.start.sequences import Sequences
 
 _LINEAR_READINGS, _POOLED_READINGS = 120_000, 1000
 _KINETIC_SPREADS = torch.tensor([0.3, 0.25, 0.6, 0.3, 0.3])
+_SKEWED_WITHIN = 2.5
+"""The filter's update is linear, and a skewed gain is not. Where responses differ between patients
+by more than this many of a reading's surprises, the skew starts smaller in proportion."""
 _STILL = 1e-5
 """A rate at which a dimension all but stands still."""
 
@@ -48,18 +51,29 @@ def start(network: Network, records: Sequence[Record], windows: Sequence[Window]
         network.compartments.start_from(torch.tensor(rates))
     if spec.treatments:
         _measure_exposure(network, windows)
-        weights = torch.zeros_like(response.weights)
-        for index, model in models.items():
-            weights[index] = torch.tensor(model.weights)
-            response.loading.unflatten(0, (len(weights), -1))[index] *= (
-                min(max(model.noise.sensitivity, 0.1), 0.6) / 0.3
-            )
-        typical = network.compartments.typical.view(-1, CHANNELS)
-        response.start_from(weights * typical, network.compartments)
+        _start_response(network, models)
     encoder, sde = network.encoder, network.dynamics
     if filtered and isinstance(encoder, CovariateEncoder) and isinstance(sde, LatentSDE):
         models |= _start_kinetics(network, encoder, records)
         _start_state(network, sde, dict(sorted(models.items())))
+
+
+def _start_response(network: Network, models: dict[int, Linear]) -> None:
+    response, typical = network.decoder.response, network.compartments.typical.view(-1, CHANNELS)
+    weights = torch.zeros_like(response.weights)
+    loading, skew = (
+        each.unflatten(0, (len(weights), -1)) for each in (response.loading, response.skew)
+    )
+    for index, model in models.items():
+        weights[index] = torch.tensor(model.weights).to(typical) * typical
+        spread = min(max(model.noise.sensitivity, 0.1), 0.6)
+        differences = model.noise.sensitivity * float(weights[index].sum(-1).abs().max())
+        if differences > (bearable := _SKEWED_WITHIN * model.surprise):
+            skew[index] = math.log(bearable / (2 * differences - bearable))
+            # With no long tail to help, each treatment's trait has to make up its whole share.
+            spread = min(model.noise.sensitivity * len(typical) ** 0.5, 1)
+        loading[index] *= spread / 0.3
+    response.start_from(weights, network.compartments)
 
 
 def _measure_exposure(network: Network, windows: Sequence[Window]) -> None:

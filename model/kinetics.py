@@ -54,8 +54,8 @@ def concentration(
     fast = (elimination + out + back + root) / 2
     share = (fast - back) / root
     shares = torch.stack([share, 1 - share], -1)
-    rates = torch.stack([fast, elimination * back / fast], -1).clamp(max=BANK[-1])
-    absorption = absorption.clamp(max=BANK[-1])
+    rates = torch.stack([fast, elimination * back / fast], -1).clamp(max=float(BANK[-1]))
+    absorption = absorption.clamp(max=float(BANK[-1]))
     for rate in rates.unbind(-1):
         close = (absorption / rate).log().abs() < math.log(_APART)
         absorption = torch.where(close, rate * _APART, absorption)

@@ -114,7 +114,7 @@ def _sizes(spec: Spec, readings: int) -> tuple[dict[str, Any], dict[str, Any]]:
     return model | {"latent": min(4 + 4 * len(spec.modelled), 16)}, {
         "steps": int(np.clip(round(3 * effort, -2), 300, 2000)),
         "batch": 32 if small or spec.objective == "elbo" else 128,
-        "learning_rate": 6e-3 if regularised else 4e-3,
+        "learning_rate": 1e-2 if spec.objective == "elbo" else 6e-3 if regularised else 4e-3,
         "weight_decay": 0.3 if regularised else 0.1,
         "dropout": 0.3 if regularised else 0.0,
     }

@@ -22,6 +22,8 @@ _CHECKS = 10
 """Validations in a run that is not stopped early."""
 _VALIDATION_BATCH, _VALIDATION_BATCHES = 128, 12
 _AMPLE = 300
+_NARROW = 64
+"""A wider posterior learns more slowly in proportion, so that a step moves its output as far."""
 _STARTING = 20_000
 """The most records that the starting weights are fitted to."""
 _SETTLING = {"encoder": 0.4, "filter": 0.1}
@@ -75,10 +77,15 @@ def _groups(network: Network, records: int) -> list[dict[str, Any]]:
         matrices = [each for each in matrices if each is not network.decoder.state.weight]
         matrices += [network.dynamics.exposure, network.dynamics.mixing]
         pace = min(records / _AMPLE, 1)
-    taken = {id(matrix) for matrix in matrices}
+    width, decay = network.spec.model.posterior_width, network.spec.training.weight_decay
+    wide = [each for each in network.posterior.parameters() if each.dim() > 1]
+    wide = [each for each in wide if each.shape[1] >= width > _NARROW]
+    matrices = [each for each in matrices if not any(each is other for other in wide)]
+    taken = {id(matrix) for matrix in matrices + wide}
     others = [each for each in network.parameters() if id(each) not in taken]
     return [
-        {"params": matrices, "weight_decay": network.spec.training.weight_decay, "pace": pace},
+        {"params": matrices, "weight_decay": decay, "pace": pace},
+        {"params": wide, "weight_decay": decay, "pace": _NARROW / width},
         {"params": others, "weight_decay": 0.0, "pace": 1.0},
     ]
 
@@ -116,6 +123,7 @@ class Fitter:
             training.draw(1024, chance.numpy),
         )
         self.average = copy.deepcopy(self.network).requires_grad_(False)
+        self.average.posterior.backwards.flatten_parameters()  # A copy loses cuDNN's layout.
         self.best = copy.deepcopy(self.average)
         self._pairs = list(zip(self.average.parameters(), self.network.parameters(), strict=True))
         self.gradient = _one_gradient(self.network)

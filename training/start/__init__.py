@@ -19,6 +19,7 @@ from model.record import Record, Window
 from model.scaling import family
 from model.sde import LatentSDE
 from model.spec import KINETIC_TRAITS
+from training.start.bound import start_bound
 from training.start.linear import Linear, Noise, fit_linear
 from training.start.pooled import fit_pooled
 from training.start.sequences import Sequences
@@ -52,6 +53,8 @@ def start(network: Network, records: Sequence[Record], windows: Sequence[Window]
     if spec.treatments:
         _measure_exposure(network, windows)
         _start_response(network, models)
+    if spec.objective == "elbo":
+        start_bound(network)
     encoder, sde = network.encoder, network.dynamics
     if filtered and isinstance(encoder, CovariateEncoder) and isinstance(sde, LatentSDE):
         models |= _start_kinetics(network, encoder, records)

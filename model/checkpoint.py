@@ -95,6 +95,13 @@ def read_files(folder: Path) -> tuple[bytes, bytes]:
     return read(MANIFEST), read(WEIGHTS)
 
 
+def _added_since(manifest: Manifest, ensemble: Ensemble) -> dict[str, torch.Tensor]:
+    """The weights that an older format lacks, at values that leave its forecasts as they were."""
+    added = (".encoder.texture.", ".encoder.outlook.") if manifest.format < 2 else ()
+    tensors = ensemble.state_dict().items()
+    return {name: torch.zeros_like(each) for name, each in tensors if any(p in name for p in added)}
+
+
 def from_files(manifest: bytes, weights: bytes, source: Path) -> Checkpoint:
     """Check and build a model from its files' contents. `source` names it in errors."""
     mend = "Copy the checkpoint again, or train it again."
@@ -125,7 +132,7 @@ def from_files(manifest: bytes, weights: bytes, source: Path) -> Checkpoint:
     with torch.random.fork_rng(devices=[]):
         ensemble = Ensemble.untrained(Scaler(parsed.spec, parsed.scales), members)
     try:
-        ensemble.load_state_dict(safetensors.torch.load(weights))
+        ensemble.load_state_dict(_added_since(parsed, ensemble) | safetensors.torch.load(weights))
     except RuntimeError:
         raise CheckpointError(
             f"{source / WEIGHTS} does not fit the networks that its manifest describes. {mend}"

@@ -5,7 +5,7 @@ from typing import Literal
 from model.scaling import Scale
 from model.spec import Section, Spec
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Score(Section):

@@ -18,8 +18,12 @@ OUTLOOK = len(_FADING) + 1
 class Outlook(nn.Module):
     """Each number weighs the outcome's moving averages, by weights that depend on the patient."""
 
+    leverage: Tensor
+    """How far those weights move each outcome's course."""
+
     def __init__(self, outcomes: int, width: int) -> None:
         super().__init__()
+        self.register_buffer("leverage", torch.ones(outcomes))
         self.weights = nn.Linear(width, OUTLOOK * outcomes * (len(TIME_SCALES) + 1))
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
@@ -34,7 +38,8 @@ class Outlook(nn.Module):
         terms = torch.cat([averages[..., :-1] - slowest, slowest, torch.ones_like(slowest)], -1)
         weights: Tensor = self.weights(hidden).unflatten(1, (OUTLOOK, *terms.shape[1:]))
         found = (weights * terms[:, None]).sum(-1) / 3
-        return torch.cat([found[:, :1] + level[:, None], found[:, 1:-1], found[:, -1:].tanh()], 1)
+        course = found[:, :-1] * self.leverage
+        return torch.cat([course[:, :1] + level[:, None], course[:, 1:], found[:, -1:].tanh()], 1)
 
 
 def outlook_at(

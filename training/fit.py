@@ -223,7 +223,7 @@ class Fitter:
     def _validate(self) -> float:
         """On the same windows and noise each time, so that differences are the weights' own."""
         sums, size = torch.zeros(2, dtype=torch.float64), _VALIDATION_BATCH
-        whole = self.network.spec.conditioning == "filter"
+        whole = self.network.spec.conditioning != "encoder"
         count = 2 * len(self.validation.records) if whole else self.validation.count
         batches = min(_VALIDATION_BATCHES, math.ceil(count / size))
         for batch in range(self.share.rank, batches, self.share.processes):

@@ -130,7 +130,8 @@ def train(
     patients = len(set(validation.patients))
     if spec.conditioning == "encoder" and not crossed and patients >= _CALIBRATING_PATIENTS:
         held = origins[0][1]
-        drawn = held.draw(min(_CALIBRATING_WINDOWS, held.count), np.random.default_rng(1))
+        most = _CALIBRATING_WINDOWS // (1 + len(spec.outcomes) // 12)  # It bounds the time.
+        drawn = held.draw(min(most, held.count), np.random.default_rng(1))
         networks = calibrated(networks, drawn)
     windows, scored = _held_out(networks, [held for _, held in origins])
     ensemble = Ensemble(networks)

@@ -87,7 +87,7 @@ def main(
     data: Path | None = None,
     seeds: str = "0,1,2",
     models: str = ",".join(MODELS),
-    steps: int = 600,
+    steps: int = 320,
     batch: int = 32,
     width: int = 64,
     device: str = "cpu",

@@ -19,7 +19,8 @@ Pairs = tuple[Int[Tensor, "pairs"], Int[Tensor, "pairs"]]
 """The earlier rows, and the later."""
 LONGEST_LAG = 5
 """How many rows apart a pair may be."""
-EXT = 0.3
+_EXTREMES = 0.3
+"""How much each of a run's extremes counts, beside its change."""
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,6 @@ def pair_crps(draws: PerPath, observed: Observed, pairs: Pairs) -> PerRow:
     rows = torch.minimum(earlier + torch.arange(LONGEST_LAG + 1).to(later)[:, None], later)
     runs = torch.cat([observed.low, draws], dim=-1).index_select(0, rows.flatten())
     runs = runs.unflatten(0, rows.shape)
-    found = torch.stack([runs[-1] - runs[0], runs.amin(0) * EXT, runs.amax(0) * EXT])
+    found = torch.stack([runs[-1] - runs[0], _EXTREMES * runs.amin(0), _EXTREMES * runs.amax(0)])
     exact = (observed.low == observed.high)[rows].all(0)
     return fair_crps(found[..., 1:] - found[..., :1]).sum(0) * exact

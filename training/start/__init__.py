@@ -12,7 +12,7 @@ import torch
 
 from model.emissions.continuous import Gaussian
 from model.emissions.levels import Ordinal
-from model.encoder import CovariateEncoder
+from model.encoder import CovariateEncoder, Encoder
 from model.exposure import CHANNELS
 from model.network import Network
 from model.record import Record, Window
@@ -21,6 +21,7 @@ from model.sde import LatentSDE
 from model.spec import KINETIC_TRAITS
 from training.start.bound import start_bound
 from training.start.linear import Linear, Noise, fit_linear
+from training.start.persistence import start_persistence
 from training.start.pooled import fit_pooled
 from training.start.sequences import Sequences
 
@@ -56,6 +57,8 @@ def start(network: Network, records: Sequence[Record], windows: Sequence[Window]
     if spec.objective == "elbo":
         start_bound(network)
     encoder, sde = network.encoder, network.dynamics
+    if isinstance(encoder, Encoder) and not spec.treatments:
+        start_persistence(network, encoder, windows)
     if filtered and isinstance(encoder, CovariateEncoder) and isinstance(sde, LatentSDE):
         models |= _start_kinetics(network, encoder, records)
         _start_state(network, sde, dict(sorted(models.items())))

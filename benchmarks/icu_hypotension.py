@@ -14,9 +14,12 @@ from benchmarks.common import hardware, interval, many, row
 from benchmarks.icu_stays import stays
 from benchmarks.peers import boosting, icu_lightgbm
 from model import checkpoint
+from model.paths import STRATA, OutcomePaths
+from model.questions import per_path
 from model.record import Window
 
 THRESHOLD, SPAN, ORIGINS = 65.0, 6.0, range(1, 43)
+PATHS = 256
 
 
 def questions(events: pl.DataFrame, origin: int) -> pl.DataFrame:
@@ -53,7 +56,7 @@ def classify(events: pl.DataFrame, groups: list[set[str]]) -> pl.DataFrame:
 
 
 def chances(ensemble, records, asked: pl.DataFrame) -> np.ndarray:
-    """One less the paths' mean chance that every reading stays above the threshold."""
+    """As a `crosses` question answers it, for many windows at once."""
     index = list(ensemble.spec.outcomes).index("MAP")
     emission, widths = ensemble.emissions[index], [each.width for each in ensemble.emissions]
     counts = asked["leads"].list.len().to_numpy()
@@ -61,10 +64,14 @@ def chances(ensemble, records, asked: pl.DataFrame) -> np.ndarray:
     leads = np.zeros(wanted.shape)
     leads[wanted] = asked["leads"].explode().to_numpy() / ensemble.spec.horizon
     windows = [Window(records[p], origin) for p, origin in asked.select("patient", "origin").rows()]
-    (parameters,) = many(ensemble, windows, leads, 256)
-    level = torch.tensor((THRESHOLD - emission.centre) / emission.spread)
-    above = 1 - emission.cdf(parameters.split(widths, -1)[index], level).numpy()
-    return 1 - np.where(wanted[..., None], above, 1).prod(1).mean(1)
+    (parameters,) = many(ensemble, windows, leads, PATHS)
+    found = []
+    for own, times, count in zip(parameters.split(widths, -1)[index], leads, counts, strict=True):
+        paths = OutcomePaths(emission, own[:count], torch.zeros(PATHS), None, len(found))
+        readings = paths.trajectories("reading", STRATA)
+        low = per_path("crosses", readings, times[:count], below=THRESHOLD, above=None, read=True)
+        found.append(low.mean())
+    return np.array(found)
 
 
 def calibration_error(chance: np.ndarray, happened: np.ndarray) -> float:

@@ -34,7 +34,7 @@ class Dropout:
 
     def inputs(self, summary: Float[Tensor, "windows channels SUMMARY"]) -> Tensor:
         """Some are left out whole, and the rest are shifted."""
-        read = summary[..., -3:-2] > 0
+        read = summary.ne(0).any(-1, keepdim=True)
         keep = torch.rand(read.shape, generator=self.generator) >= self.rate
         averages = torch.arange(SUMMARY, device=summary.device) < len(TIME_SCALES)
         return (summary + self._shifts(read) * read * averages) * keep.to(summary.device)
@@ -51,7 +51,7 @@ class Encoding:
     mean: Float[Tensor, "windows latent"]
     spread: Float[Tensor, "windows latent"]
     context: Float[Tensor, "windows CONTEXT+OUTLOOK*outcome_channels"]
-    """What is fixed for the whole forecast: a summary of the patient, and each outcome's outlook."""
+    """What is fixed for the whole forecast: a summary of the patient, and the outlooks."""
     expected: Float[Tensor, "windows channels"] | None = None
     """Every variable's mean over the horizon. Only training looks at it."""
 

@@ -1,6 +1,8 @@
-"""Scaling measurement noise until held-out readings fall in their intervals as often as stated.
+"""Scaling a model's noise until held-out readings fall in their intervals as often as stated.
 
 An encoder knows its training patients a little better than new ones, and learns too little noise.
+What it misses mostly lasts, so the state's noise is scaled first. Measurement noise alone would mend
+each time's interval, but overstate the chance that one of many readings crosses a threshold.
 """
 
 import copy
@@ -14,6 +16,7 @@ from model.emissions.continuous import Gaussian
 from model.ensemble import Ensemble
 from model.network import Network
 from model.record import Floats, Window
+from model.sde import LatentSDE
 from training.evaluation import score_readings
 from training.scores import coverage
 
@@ -24,9 +27,12 @@ _NOMINAL = 0.5, 0.9
 
 
 @torch.no_grad()
-def _widened(networks: Sequence[Network], by: Floats) -> list[Network]:
+def _widened(networks: Sequence[Network], state: float, by: Floats) -> list[Network]:
     copies = [copy.deepcopy(each) for each in networks]
-    for decoder in (each.decoder for each in copies):
+    for decoder, dynamics in ((each.decoder, each.dynamics) for each in copies):
+        dynamics.mixing[decoder.traits :] *= math.exp(state)
+        if isinstance(dynamics, LatentSDE):
+            dynamics.diffusion.bias += state
         for emission, at, own in zip(decoder.emissions, decoder.locations, by, strict=False):
             if isinstance(emission, Gaussian):
                 decoder.state.bias[at + 1] += own
@@ -47,8 +53,19 @@ def _misses(networks: Sequence[Network], windows: Sequence[Window]) -> Floats:
 
 
 def calibrated(networks: Sequence[Network], windows: Sequence[Window]) -> list[Network]:
-    """A factor for each continuous outcome, by least squares: coverage is nearly linear in it."""
+    """A factor for the state, then one for each continuous outcome, by least squares.
+
+    Coverage is nearly linear in them.
+    """
     misses = _misses(networks, windows)
-    slope = (_misses(_widened(networks, np.full(len(misses), _TRIAL)), windows) - misses) / _TRIAL
-    by = -(slope * misses).sum(1) / ((slope**2).sum(1) + 1e-3)
-    return _widened(networks, by.clip(*_LIMITS))
+    trial = np.full(len(misses), _TRIAL)
+    shared, own = (
+        (_misses(_widened(networks, *each), windows) - misses) / _TRIAL
+        for each in ((_TRIAL, 0 * trial), (0.0, trial))
+    )
+    state = float(_undoing(misses.ravel(), shared.ravel()).clip(-_TRIAL, _TRIAL))
+    return _widened(networks, state, _undoing(misses + state * shared, own).clip(*_LIMITS))
+
+
+def _undoing(misses: Floats, slopes: Floats) -> Floats:
+    return np.asarray(-(slopes * misses).sum(-1) / ((slopes**2).sum(-1) + 1e-3))

@@ -42,6 +42,8 @@ class Origins:
         self._edges = np.cumsum(weights)
         between = gaps(spec, records[:: len(records) // _KEPT + 1])
         self.wait = min(float(np.median(between)) if len(between) else np.inf, spec.horizon / 2)
+        if spec.conditioning == "encoder":  # It has to learn what a wait does; a filter knows.
+            self.wait *= 2
 
     def _find_anchors(self, index: int) -> Floats:
         spec, record = self.spec, self.records[index]

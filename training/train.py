@@ -32,7 +32,7 @@ Report = Callable[[str, int, int], None]
 """Told what is being done, how much of it is done, and how much there is."""
 _SCORED_WINDOWS = 600
 _RESPONSES = 64
-_CALIBRATING_PATIENTS, _CALIBRATING_WINDOWS = 200, 2000
+_CALIBRATING_PATIENTS, _CALIBRATING_WINDOWS = 200, 1500
 """With fewer patients, coverage is too uncertain to correct."""
 
 

@@ -1,46 +1,55 @@
 """The paper's Figures 2 and 3: one test patient's history and forecast, from a bundled model."""
 
-import json
-import subprocess
-import sys
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from benchmarks.icu_stays import ORIGIN, stays
 from model import checkpoint
-from training.readers.physionet import read_physionet2012
+from model.charts import chart_page
+from model.forecast import forecast
+from model.paths import quantiles
+from model.record import Window
+from training.cohort import load_cohort
+from training.prediction import QUANTILES
+from training.report.examples import patient_view
 from training.simulators import lung_cancer
 
+VOLUME = "true tumour volume"
 
-def draw(model: str, events: pl.DataFrame, origin: float, out: Path) -> None:
-    """`events` are one patient's. Their doses after the origin are the plan."""
-    spec = checkpoint.load(checkpoint.locate(model)).manifest.spec
-    request = {"covariates": {}, "observations": [], "origin": origin}
-    request |= {"treatments": [], "plan": []} if spec.treatments else {}
-    for event in events.iter_rows(named=True):
-        name, time, value = event["variable"], event["time"], event["value"]
-        if name in spec.covariates:
-            request["covariates"][name] = value if spec.covariates[name].levels else float(value)
-        elif name in spec.treatments:
-            dose = {"time": time, "treatment": name, "amount": float(value)}
-            request["treatments" if time < origin else "plan"].append(
-                dose | {"duration": event["duration"]}
-            )
-        elif name in spec.measured and time <= origin:
-            value = value if spec.measured[name].levels else float(value)
-            request["observations"].append({"time": time, "variable": name, "value": value})
-    command = [Path(sys.executable).with_name("itocast"), "forecast", model, "-", "--plot", out]
-    subprocess.run(command, input=json.dumps(request), text=True, check=True, capture_output=True)
-    print(f"Wrote {out}")
+
+def lung_view() -> dict:
+    """The first new patient who lives out the year, with the volume that the counts measure."""
+    ensemble = checkpoint.load(checkpoint.locate("lung-cancer")).ensemble
+    simulation = lung_cancer.simulate(20, seed=1000)
+    patient = simulation.events.filter(variable="end", value="completed")["patient"][0]
+    (record,) = load_cohort(ensemble.spec, simulation.events.filter(patient=patient)).records
+    window = Window(record, simulation.origin)
+    view = patient_view(ensemble, window)
+    (paths,) = forecast(ensemble, window, view["reply"]["times"])
+    bands = quantiles(paths["cell_count"].draws("underlying"), np.array(QUANTILES)).tolist()
+    named = dict(zip(map(str, QUANTILES), bands, strict=True))
+    view["reply"]["outcomes"][VOLUME] = {"unit": None, "quantiles": named}
+    truth = simulation.truth.filter(patient=patient, plan="factual", variable="cell_count")
+    columns = truth.select(times="time", values="underlying").to_dict(as_series=False)
+    view["readings"][VOLUME] = columns | {"levels": None}
+    return view
+
+
+def icu_view(data: Path) -> dict:
+    """The first test stay whose arterial line stays in to the end."""
+    ensemble = checkpoint.load(checkpoint.locate("icu-vitals")).ensemble
+    events, test, _ = stays(sorted(data.glob("set-[ab]*")), ensemble.spec)
+    patient = events.filter(pl.col("time") > 46, variable="MAP", split="test")["patient"].min()
+    return patient_view(ensemble, Window(test.only({patient}).records[0], ORIGIN))
 
 
 def main(data: Path | None = None, out: Path = Path("runs/paper")):
-    """Figure 3 needs DATA, PhysioNet's folder. Each shows a first complete test patient."""
+    """Figure 3 needs DATA, PhysioNet's folder."""
     out.mkdir(parents=True, exist_ok=True)
-    simulation = lung_cancer.simulate(20, seed=1000)
-    first = simulation.events.filter(variable="end", value="completed")["patient"][0]
-    draw("lung-cancer", simulation.events.filter(patient=first), 182.0, out / "figure-2.html")
-    if data:
-        events = read_physionet2012(sorted(data.glob("set-[ab]*"))).filter(split="test")
-        first = events.filter(pl.col("time") > 23, variable="MAP")["patient"].min()
-        draw("icu-vitals", events.filter(patient=first), 24.0, out / "figure-3.html")
+    views = {2: lung_view()} | ({3: icu_view(data)} if data else {})
+    for number, view in views.items():
+        path = out / f"figure-{number}.html"
+        path.write_text(chart_page(f"Figure {number}", view), encoding="utf-8")
+        print(f"Wrote {path}")

@@ -26,7 +26,7 @@ def flipped(content):
         ("manifest.json", lambda content: content[:200], "truncated or damaged"),
         ("manifest.json", lambda content: b"[]", "truncated or damaged"),
         ("manifest.json", lambda content: content.replace(b'"Cel"', b'"K"'), "altered"),
-        ("manifest.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "newer"),
+        ("manifest.json", lambda content: content.replace(b'"format": 2', b'"format": 3'), "newer"),
     ],
 )
 def test_a_damaged_checkpoint_is_refused_by_name(folder, name, damage, cause):
@@ -34,6 +34,14 @@ def test_a_damaged_checkpoint_is_refused_by_name(folder, name, damage, cause):
     with pytest.raises(CheckpointError, match=cause) as refusal:
         checkpoint.load(folder)
     assert str(folder / name) in str(refusal.value)
+
+
+def test_a_format_1_checkpoint_forecasts_as_it_did_when_written(itocast):
+    folder = Path(__file__).with_name("format-1")
+    reply = json.loads(itocast("forecast", folder, folder / "request.json").stdout)
+    then = json.loads((folder / "quantiles.json").read_text())
+    for level, values in then.items():
+        assert reply["outcomes"]["y"]["quantiles"][level] == pytest.approx(values, abs=1e-3)
 
 
 def test_a_manifest_with_other_line_ends_is_the_same_version(folder, ward):

@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 from model.emissions import emission_for
-from model.emissions.base import moments
+from model.emissions.base import moments, pair_crps
 from model.scaling import Scale
 from model.spec import Outcome
 from model.timeline import Observed
@@ -44,6 +44,41 @@ def test_continuous_families_match_scipy(family):
     levels = torch.tensor([0.001, 0.3, 0.95])
     natural = np.exp if family == "lognormal" else np.asarray
     np.testing.assert_allclose(made.quantile(PARAMETERS, levels), natural(law.ppf(levels)), 1e-3)
+
+
+@pytest.mark.parametrize("lean", [-3.0, 0.0, 1.0])
+def test_a_skewed_t_is_students_t_bent_about_its_median(lean):
+    made = emission_for(Outcome(family="student_t"), Scale(), skew=True)
+    parameters = torch.tensor([[0.3, 0.5, lean]], dtype=torch.float64)
+    levels = torch.tensor([0.001, 0.2, 0.5, 0.8, 0.999], dtype=torch.float64)
+    x = stats.t(4).ppf(levels)
+    values = made.quantile(parameters, levels)
+    bent = x + 0.8 * np.tanh(lean / 2) * (np.hypot(1, x) - 1)
+    np.testing.assert_allclose(values, 0.3 + SCALE * bent, 1e-5)
+    np.testing.assert_allclose(made.cdf(parameters, values), levels, 1e-6)
+    slope = (made.cdf(parameters, values + 1e-5) - made.cdf(parameters, values - 1e-5)) / 2e-5
+    density = made.log_prob(parameters, Observed(values, values, values)).exp()
+    np.testing.assert_allclose(density, slope, 1e-4)
+    between = made.log_prob(parameters, Observed(values[1:2], values[3:4], values[:1]))
+    assert float(between.exp()) == pytest.approx(0.6)
+
+
+def test_a_pairs_score_is_the_crps_of_its_change_and_its_extremes():
+    random = np.random.default_rng(0)
+    draws, read = random.normal(size=(6, 9)), random.normal(size=(6, 1))
+    high = read + (np.arange(6) == 5)[:, None]
+    observed = Observed(*map(torch.tensor, (read, high, read)))
+    pairs = torch.tensor([0, 1, 3]), torch.tensor([1, 4, 5])
+    parts = [(1, lambda run: run[-1] - run[0]), (0.3, np.minimum.reduce), (0.3, np.maximum.reduce)]
+    expected = [
+        sum(
+            weight * scoringrules.crps_ensemble(of(read[run])[0], of(draws[run]), estimator="fair")
+            for weight, of in parts
+        )
+        for run in (slice(0, 2), slice(1, 5))
+    ]
+    scores = pair_crps(torch.tensor(draws), observed, pairs)[:, 0]
+    np.testing.assert_allclose(scores, [*expected, 0], 1e-6)
 
 
 @pytest.mark.parametrize("rate", [0.05, 2.0, 7.9, 8.1, 60.0, 1e5])

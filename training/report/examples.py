@@ -29,7 +29,7 @@ def _schedule(spec: Spec, doses: Doses) -> list[dict[str, Any]]:
     ]
 
 
-def _view(ensemble: Ensemble, window: Window) -> dict[str, Any]:
+def patient_view(ensemble: Ensemble, window: Window) -> dict[str, Any]:
     """What `charts.js` draws, with the readings that followed too."""
     spec, origin, record = ensemble.spec, window.origin, window.record
     start, end = origin - min(spec.history, 2 * spec.horizon), origin + spec.horizon
@@ -65,4 +65,4 @@ def choose_examples(test: Backtest, count: int) -> Iterator[tuple[float, dict[st
     order = ranked.drop_nulls().sort("rank", "window")["window"]
     count = min(count, len(order))
     for place in ((np.arange(count) + 0.5) / max(count, 1)).tolist():
-        yield place, _view(test.ensemble, test.windows[order[int(place * len(order))]])
+        yield place, patient_view(test.ensemble, test.windows[order[int(place * len(order))]])

@@ -1,8 +1,8 @@
 """Scaling a model's noise until held-out readings fall in their intervals as often as stated.
 
 An encoder knows its training patients a little better than new ones, and learns too little noise.
-What it misses mostly lasts, so the state's noise is scaled first. Measurement noise alone would mend
-each time's interval, but overstate the chance that one of many readings crosses a threshold.
+What it misses mostly lasts, so the state's noise is scaled first. Measurement noise alone would
+mend each time's interval, but overstate the chance that one of many readings crosses a threshold.
 """
 
 import copy

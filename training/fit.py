@@ -223,8 +223,9 @@ class Fitter:
     def _validate(self) -> float:
         """On the same windows and noise each time, so that differences are the weights' own."""
         sums, size = torch.zeros(2, dtype=torch.float64), _VALIDATION_BATCH
-        whole = self.network.spec.conditioning != "encoder"
-        count = 2 * len(self.validation.records) if whole else self.validation.count
+        records = len(self.validation.records)
+        counts = {"filter": 2 * records, "posterior": min(records, 3 * size)}
+        count = counts.get(self.network.spec.conditioning, self.validation.count)
         batches = min(_VALIDATION_BATCHES, math.ceil(count / size))
         for batch in range(self.share.rank, batches, self.share.processes):
             chance = Chance.seeded(batch)

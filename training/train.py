@@ -67,11 +67,11 @@ def _held_out(
     windows: list[Window] = []
     parts = []
     for members, held in zip(judges, origins, strict=True):
-        count = min(_SCORED_WINDOWS // len(origins), 2 * held.count)
+        # A posterior takes every path through the whole history, which is many times the work.
+        costly = held.spec.conditioning == "posterior"
+        count = min(_SCORED_WINDOWS // (3 if costly else 1) // len(origins), 2 * held.count)
         drawn = held.draw(count, np.random.default_rng(0))
-        # A posterior takes every path through the whole history, which is several times the work.
-        paths = PATHS // (4 if held.spec.conditioning == "posterior" else 1)
-        scored = score_readings(Ensemble(members), drawn, paths)
+        scored = score_readings(Ensemble(members), drawn, PATHS // (4 if costly else 1))
         parts.append(scored.with_columns(pl.col("window") + len(windows)))
         windows += drawn
     return windows, pl.concat(parts)

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from model.conditioning import condition, readings_between, remembered
+from model.emissions.continuous import SkewedT
 from model.filter import run_filter, smooth
 from model.network import Network
 from model.noise import balanced
@@ -24,6 +25,9 @@ _SLOTS = 48
 """In a block. Denser readings are thinned evenly, which bounds time and memory."""
 _PATHS = 128
 """The smoother keeps only means and covariances. For more paths, these are repeated."""
+_DOUBT = 0.2
+"""Roughly the log of a factor on skewed readings' noise. Rollouts do not train the smoother, which
+takes them as symmetric; without this, its 90% intervals held 86% of ICU validation readings."""
 
 
 def reconstruct(
@@ -57,4 +61,9 @@ def reconstruct(
     exposure = replace(exposure, times=torch.as_tensor(at, device=device)[None, :, None])
     offsets = network.offsets(context, exposure)[block, np.arange(len(times))]
     parameters = network.decoder.reader()(state, offsets)
+    for emission, location in zip(
+        network.decoder.emissions, network.decoder.locations, strict=True
+    ):
+        if isinstance(emission, SkewedT):
+            parameters[..., location + 1] += _DOUBT
     return parameters[:, torch.arange(paths, device=device) % parameters.shape[1]]

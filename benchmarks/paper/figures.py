@@ -50,6 +50,7 @@ def main(data: Path | None = None, out: Path = Path("runs/paper")):
     out.mkdir(parents=True, exist_ok=True)
     views = {2: lung_view()} | ({3: icu_view(data)} if data else {})
     for number, view in views.items():
+        view["reply"]["warnings"] = []
         path = out / f"figure-{number}.html"
         path.write_text(chart_page(f"Figure {number}", view), encoding="utf-8")
         print(f"Wrote {path}")

@@ -38,6 +38,7 @@ def forecast(events, train, validation, test, levels) -> pl.DataFrame:
     targets = own.filter(pl.col("time") > ORIGIN)
     at = targets.select("row", "column", pl.col("hour") - hours).to_numpy().T
     quantiles = make_interp_spline(pipeline.quantiles, found[*at], k=1, axis=1)(levels)
+    quantiles = quantiles.clip(*np.array(list(RANGES.values()))[at[1]].T[..., None])
     return targets.select("patient", "time", "variable", "value").with_columns(
         mean=quantiles.mean(axis=1), quantiles=quantiles
     )

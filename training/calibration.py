@@ -32,7 +32,7 @@ def _widened(networks: Sequence[Network], state: float, by: Floats) -> list[Netw
     for decoder, dynamics in ((each.decoder, each.dynamics) for each in copies):
         dynamics.mixing[decoder.traits :] *= math.exp(state)
         if isinstance(dynamics, LatentSDE):
-            dynamics.diffusion.bias += state
+            dynamics.diffusion.bias.add_(state)
         for emission, at, own in zip(decoder.emissions, decoder.locations, by, strict=False):
             if isinstance(emission, Gaussian):
                 decoder.state.bias[at + 1] += own

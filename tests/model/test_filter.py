@@ -6,6 +6,7 @@ from scipy import stats
 from model.encoder import CONTEXT
 from model.filter import run_filter, smooth
 from model.noise import balanced
+from model.outlook import OUTLOOK
 from model.timeline import Pooled, Timeline
 
 RATES, SIGMAS = np.array([0.5, 2.0, 4.0]), np.array([0.3, 1.0, 2.0])
@@ -56,7 +57,9 @@ def test_the_filter_and_smoother_are_kalmans_on_a_linear_system(
     pooled = Pooled.of(net.spec, windows, 0.0, 1.0)
     timeline = Timeline.of(net.scaler, pooled, torch.device("cpu"), step=1 / 8)
     start, generator = balanced(torch.randn(2, 8, 3)), torch.Generator().manual_seed(0)
-    filtered = run_filter(net, windows, torch.zeros(2, CONTEXT + 2), start, timeline, generator)
+    filtered = run_filter(
+        net, windows, torch.zeros(2, CONTEXT + 2 * OUTLOOK), start, timeline, generator
+    )
 
     assert np.diff(timeline.times[0], prepend=0).max() <= 1 / 8
     evidence, mean, covariance, first = kalman(
@@ -79,7 +82,7 @@ def test_a_reading_is_scored_before_a_dose_at_its_time_acts(network, window):
         timeline = Timeline.of(net.scaler, pooled, torch.device("cpu"), step=1 / 8)
         generator = torch.Generator().manual_seed(0)
         start = balanced(torch.randn(1, 8, 3, generator=generator))
-        context = torch.zeros(1, CONTEXT + 1)
+        context = torch.zeros(1, CONTEXT + OUTLOOK)
         return float(run_filter(net, windows, context, start, timeline, generator).log_evidence)
 
     assert evidence([(0.4, 1.0, 0.0)]) == evidence([]) != evidence([(0.399, 1.0, 0.0)])

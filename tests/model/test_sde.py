@@ -6,6 +6,7 @@ import torch
 
 from model.encoder import CONTEXT, Encoding
 from model.noise import SCRAMBLES, Noise, quasi_random
+from model.outlook import OUTLOOK
 from model.rollout import Course, grid, roll
 
 RATE, SIGMA = 1.5, 0.8
@@ -29,7 +30,9 @@ def test_paths_have_the_ornstein_uhlenbeck_moments_on_and_off_the_grid(
     times = np.array([0.004, 0.333, 1.0])
     noise, _ = quasi_random(0, steps=100, paths=8192, size=1)
     course = Course.of(net, [window()], grid(100), times)
-    paths = roll(net, torch.zeros(1, CONTEXT + 1), torch.full((1, 8192, 1), 2.0), course, noise)
+    paths = roll(
+        net, torch.zeros(1, CONTEXT + OUTLOOK), torch.full((1, 8192, 1), 2.0), course, noise
+    )
     values = paths.parameters[0, :, :, 0]
     variance = SIGMA**2 / (2 * RATE) * (1 - np.exp(-2 * RATE * times))
     assert values.mean(1).numpy() == pytest.approx(2 * np.exp(-RATE * times), rel=0.015)

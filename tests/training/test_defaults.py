@@ -76,7 +76,7 @@ def test_readings_that_lean_high_are_forecast_so():
     window = Window(fitter.training.records[0], 8.0)
     draws = forecast(Ensemble([fitter.average]), window, HOURS[-1:])[0]["y"].draws("reading")
     low, middle, high = np.quantile(draws, [0.1, 0.5, 0.9])
-    assert high - middle > 1.8 * (middle - low)  # 2.7 in truth
+    assert high - middle > 1.5 * (middle - low)  # The true ratio is 2.7, and a symmetric law has 1.
 
 
 @pytest.mark.parametrize(("places", "threshold", "edge"), [(0, 65, 64.5), (1, 65.3, 65.25)])

@@ -22,7 +22,7 @@ def start_bound(network: Network) -> None:
     recurrent, size = posterior.backwards, dynamics.size
     width = recurrent.hidden_size
     for inward, _, _, bias in recurrent.all_weights:
-        inward *= _GAIN * math.sqrt(3 * width / inward.shape[1])
+        inward.mul_(_GAIN * math.sqrt(3 * width / inward.shape[1]))
         if not dynamics.diffuses:  # The whole history has to reach the start, through these gates.
             bias[width : 2 * width] = torch.linspace(0, math.log(steps), width)
     first, last = posterior.initial[0], posterior.initial[-1]

@@ -211,7 +211,8 @@ def test_an_unestablished_treatment_that_all_plans_share_is_only_a_warning(ask):
 def test_every_comparison_on_reactive_data_says_so(ward, ask, respecified, objective, understates):
     treatments = ward.manifest.spec.model_dump()["treatments"]
     treatments["pressor"]["assignment"] = "reactive"
-    model = respecified(treatments=treatments, training={"objective": objective})
+    settings = ward.manifest.spec.model.model_dump() | {"skew": None}
+    model = respecified(treatments=treatments, model=settings, training={"objective": objective})
     (warning,) = ask(model=model, plans={"a": [], "b": [dose(9, amount=1)]})["warnings"]
     assert warning["code"] == "reactive_treatment"
     assert ("understate" in warning["message"]) == understates

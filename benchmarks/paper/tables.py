@@ -59,7 +59,7 @@ def cell(values: list[float]) -> str:
     if len(values) == 1:
         return f"{values[0]:.4g}"
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    places = int(np.clip(-np.floor(np.log10(half + 1e-9)), 1, 3))  # To the interval's first digit
+    places = int(np.clip(1 - np.floor(np.log10(half + 1e-9)), 1, 3))  # The interval's two digits
     return f"{np.mean(values):.{places}f} ± {half:.{places}f}"
 
 

@@ -27,7 +27,7 @@ _PATHS = 128
 """The smoother keeps only means and covariances. For more paths, these are repeated."""
 _DOUBT = 0.2
 """Roughly the log of a factor on skewed readings' noise. Rollouts do not train the smoother, which
-takes them as symmetric; without this, its 90% intervals held 86% of ICU validation readings."""
+takes them as symmetric; without this, its 90% intervals held 83% to 89% on ICU validation stays."""
 
 
 def reconstruct(

@@ -90,7 +90,7 @@ def _log_likelihood(network: Network, parameters: Tensor, timeline: Timeline) ->
 
 
 def _pairs(window: Tensor) -> tuple[Tensor, Tensor]:
-    """Rows of one window that are one reading apart, or three."""
+    """Rows of one window that are each of the lags apart."""
     earlier = [(window[:-lag] == window[lag:]).nonzero()[:, 0] for lag in _LAGS]
     return torch.cat(earlier), torch.cat(
         [each + lag for each, lag in zip(earlier, _LAGS, strict=True)]
@@ -134,7 +134,7 @@ class _Rollouts:
 
 
 def rollout_loss(network: Network, windows: Sequence[Window], chance: Chance) -> Loss:
-    """A proper score of the prior's paths: at each reading, and of the changes between readings.
+    """A proper score of the prior's paths: at each reading, and over runs of readings.
 
     The first makes each time's forecast right. The second tells what lasts from measurement noise,
     which questions about whole paths and reconstructions depend on.
